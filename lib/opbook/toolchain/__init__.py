@@ -1,0 +1,7 @@
+"""Turns C++ and CUDA source into loaded libraries. Nothing else in opbook runs a compiler."""
+
+from opbook.toolchain.builder import build_library
+from opbook.toolchain.cpp_module import load_cpp
+from opbook.toolchain.errors import BuildError
+
+__all__ = ["BuildError", "build_library", "load_cpp"]

@@ -1,0 +1,68 @@
+"""Checks Python values against C++ parameter types, and converts them."""
+
+import ctypes
+import numbers
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+# Keyed by the kind and size that `exports.h` writes.
+_SCALARS: dict[str, tuple[torch.dtype, Any]] = {
+    "b1": (torch.bool, ctypes.c_bool),
+    "f4": (torch.float32, ctypes.c_float),
+    "f8": (torch.float64, ctypes.c_double),
+    "i1": (torch.int8, ctypes.c_int8),
+    "i2": (torch.int16, ctypes.c_int16),
+    "i4": (torch.int32, ctypes.c_int32),
+    "i8": (torch.int64, ctypes.c_int64),
+    "u1": (torch.uint8, ctypes.c_uint8),
+    "u2": (torch.uint16, ctypes.c_uint16),
+    "u4": (torch.uint32, ctypes.c_uint32),
+    "u8": (torch.uint64, ctypes.c_uint64),
+}
+
+
+@dataclass(frozen=True)
+class CType:
+    """A number, or a pointer to numbers."""
+
+    dtype: torch.dtype
+    scalar: Any
+    is_pointer: bool
+    is_written: bool
+
+    @classmethod
+    def from_code(cls, code: str) -> "CType | None":
+        """Read three characters from `exports.h`. None stands for a type that cannot be passed."""
+        if code[1:] not in _SCALARS:
+            return None
+        dtype, scalar = _SCALARS[code[1:]]
+        return cls(dtype, scalar, is_pointer=code[0] != "v", is_written=code[0] == "w")
+
+    def convert(self, value: object, where: str) -> Any:
+        """Return `value` as a ctypes object. `where` names the parameter in errors."""
+        if self.is_pointer:
+            return ctypes.c_void_p(None if value is None else self._address(value, where))
+        if self.dtype.is_floating_point:
+            if not isinstance(value, numbers.Real):
+                raise TypeError(f"{where} takes a number, but got {type(value).__name__}")
+            return self.scalar(float(value))
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{where} takes an integer, but got {type(value).__name__}")
+        converted = self.scalar(operator.index(value))
+        if converted.value != value:
+            raise OverflowError(f"{where} cannot hold {value}")
+        return converted
+
+    def _address(self, value: object, where: str) -> int:
+        if not isinstance(value, torch.Tensor):
+            raise TypeError(f"{where} takes a {self.dtype} tensor, but got {type(value).__name__}")
+        if value.dtype != self.dtype:
+            raise TypeError(f"{where} takes a {self.dtype} tensor, but got {value.dtype}")
+        if value.device.type != "cpu":
+            raise ValueError(f"{where} takes a CPU tensor, but got one on {value.device}")
+        if value.layout != torch.strided or value.is_nested or value.is_neg():
+            raise ValueError(f"{where} takes a dense tensor whose memory holds its values")
+        return value.data_ptr()

@@ -1,0 +1,90 @@
+"""What a build is made from, and the cache key that follows from it."""
+
+import hashlib
+import platform
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from opbook.toolchain.errors import BuildError
+from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool
+
+TORCH_HEADERS = Path(torch.__file__).parent / "include"
+
+
+def gpu_capabilities() -> list[int]:
+    """Return the compute capability of each GPU that torch sees, such as 90."""
+    devices = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
+    return [10 * major + minor for major, minor in devices]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One source file, with the tools and flags that compile it."""
+
+    source: Path
+    include_dirs: tuple[Path, ...]
+    flags: tuple[str, ...]
+    compiler: Compiler
+    nvcc: Nvcc | None
+    #: Searched for `#include "name"` only, and so never for a standard header.
+    quote_dirs: tuple[Path, ...] = ()
+
+    @classmethod
+    def for_source(
+        cls,
+        source: Path,
+        include_dirs: Sequence[Path] = (),
+        capabilities: Sequence[int] | None = None,
+        fused_multiply_add: bool = True,
+    ) -> "Recipe":
+        """Plan for nvcc if `source` is a `.cu` file, by default for this machine's GPUs."""
+        compiler = find_compiler()
+        nvcc = None
+        if source.suffix == ".cu":
+            capabilities = capabilities or gpu_capabilities()
+            if not capabilities:
+                raise BuildError(
+                    f"{source.name} needs an NVIDIA GPU and a CUDA build of torch, and this "
+                    f"torch ({torch.__version__}) sees no GPU: use CPU tensors."
+                )
+            nvcc = find_nvcc()
+            flags = ["-std=c++20", "-O3", "-Xcompiler=-fvisibility=hidden"]
+            flags += nvcc.flags_for(capabilities)
+            flags += [] if fused_multiply_add else ["--fmad=false"]
+        else:
+            flags = [*compiler.flags, *([] if fused_multiply_add else ["-ffp-contract=off"])]
+        folders = tuple(folder.absolute() for folder in include_dirs)
+        return cls(source.absolute(), folders, tuple(flags), compiler, nvcc)
+
+    def run_compiler(self, *options: str) -> str:
+        """Run the compiler itself on the source, for steps that `load` does not offer."""
+        program = [str(self.nvcc.path)] if self.nvcc else self.compiler.command
+        includes = [f"-I{folder}" for folder in self.include_dirs]
+        includes += [f"-iquote{folder}" for folder in self.quote_dirs]
+        arguments = [*self.flags, *includes, "-isystem", str(TORCH_HEADERS), *options]
+        return run_tool([*program, *arguments, self.source.name], cwd=self.source.parent)
+
+    def inputs(self) -> list[Path]:
+        """Return the source and every header it includes, system headers aside."""
+        rule = self.run_compiler("-MM", "-MT", "library").partition(":")[2].replace("\\\n", " ")
+        names = [re.sub(r"\\([ #])", r"\1", name) for name in re.findall(r"(?:\\ |\S)+", rule)]
+        return [self.source.parent / name.replace("$$", "$") for name in names]
+
+    def key(self) -> str:
+        """Return a digest of everything that shapes the library. Folder names do not."""
+        facts = (
+            torch.__version__,
+            sys.version,
+            platform.machine(),
+            shlex.join(self.flags),
+            self.compiler,
+            self.nvcc,
+            [hashlib.sha256(file.read_bytes()).hexdigest() for file in self.inputs()],
+        )
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]

@@ -1,0 +1,129 @@
+"""The call to `torch.utils.cpp_extension.load`, and the set-up that it needs to go right."""
+
+import logging
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from opbook.toolchain.errors import BuildError
+from opbook.toolchain.recipe import Recipe
+from opbook.toolchain.tools import find_ninja
+
+# `load` reads its settings from the environment and from module globals, which threads share.
+_settings_lock = threading.Lock()
+
+# Without this a function that is declared but never defined shows up as a mangled name, on loading.
+_LINK_FLAGS = ["-Wl,--no-undefined"] if sys.platform == "linux" else []
+
+
+class _PlainPaths:
+    """Stand-ins for paths with spaces or other characters that torch's build file leaves bare."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._originals: dict[str, str] = {}
+
+    def __call__(self, path: Path) -> str:
+        if re.fullmatch(r"[\w./+-]+", str(path), re.ASCII):
+            return str(path)
+        link = self.folder / f"link{len(self._originals)}_"
+        link.symlink_to(path)
+        self._originals[str(link)] = str(path)
+        return str(link)
+
+    def restore(self, message: str) -> str:
+        for link, original in self._originals.items():
+            message = message.replace(link, original)
+        return message
+
+
+@contextmanager
+def _environment(**settings: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _one_word_compiler(recipe: Recipe, plain: _PlainPaths) -> str:
+    """`load` takes CXX for one path, so a command line is wrapped in a script."""
+    program, *arguments = recipe.compiler.command
+    if not arguments:
+        return f"{plain(Path(program).parent)}/{Path(program).name}"
+    script = plain.folder / "c++"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(recipe.compiler.command)} "$@"\n')
+    script.chmod(0o700)
+    return str(script)
+
+
+def _compiler_message(error: BaseException) -> str:
+    """Dig the compiler's own words out of ninja's log."""
+    # When the log is not UTF-8, torch fails while it reports the failure, so follow the chain.
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, subprocess.CalledProcessError):
+        cause = cause.__cause__ or cause.__context__
+    if cause is None or not cause.output:
+        return str(error)
+    log: str = cause.output.decode(errors="replace")
+    ninja_chatter = r"^(\[\d+/\d+\] .*|FAILED: .*\n.*|ninja: build stopped.*)\n?"
+    return re.sub(ninja_chatter, "", log, flags=re.MULTILINE).strip() or log
+
+
+def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
+    """Build `recipe` in the empty folder `workshop`, and return the library's path."""
+    ninja = find_ninja()
+    with _settings_lock, ExitStack() as stack:
+        # Importing the module warns when it finds nvcc but no GPU, which is no fault here.
+        logger = logging.getLogger("torch.utils.cpp_extension")
+        stack.enter_context(mock.patch.object(logger, "disabled", True))
+        from torch.utils import cpp_extension
+
+        plain = _PlainPaths(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        compiler = _one_word_compiler(recipe, plain)
+        settings = {
+            "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(ninja.parent)]),
+            "CXX": compiler,
+            # Only C functions cross between these libraries and torch, so any compiler will do.
+            "TORCH_DONT_CHECK_COMPILER_ABI": "1",
+        }
+        folders = {"TORCH_LIB_PATH": plain(Path(cpp_extension.TORCH_LIB_PATH))}
+        if recipe.nvcc:
+            settings["CC"] = compiler  # `load` hands this one to nvcc as its host compiler
+            folders["CUDA_HOME"] = plain(recipe.nvcc.home)
+        stack.enter_context(_environment(**settings))
+        for name, folder in folders.items():
+            stack.enter_context(mock.patch.object(cpp_extension, name, folder))
+
+        flags = [shlex.quote(flag).replace("$", "$$") for flag in recipe.flags]
+        flags += [f"-iquote{plain(folder)}" for folder in recipe.quote_dirs]
+        try:
+            cpp_extension.load(
+                # torch skips a name that it has tried in this process, even if that try failed.
+                name=workshop.name,
+                sources=[f"{plain(recipe.source.parent)}/{recipe.source.name}"],
+                extra_cflags=[] if recipe.nvcc else flags,
+                extra_cuda_cflags=flags if recipe.nvcc else [],
+                extra_ldflags=list(_LINK_FLAGS),
+                extra_include_paths=[plain(folder) for folder in recipe.include_dirs],
+                build_directory=str(workshop),
+                is_python_module=False,
+            )
+        except (RuntimeError, OSError, UnicodeError) as error:
+            message = plain.restore(_compiler_message(error))
+            message = message.replace(f"{recipe.source.parent}/", "")
+            raise BuildError(message.replace(workshop.name, "library")) from None
+    return workshop / f"{workshop.name}.so"
