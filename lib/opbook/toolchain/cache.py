@@ -51,7 +51,9 @@ def cache_root() -> Path:
     if named := os.environ.get("TORCH_EXTENSIONS_DIR"):
         chosen = Path(named).expanduser().absolute() / "opbook"
         if not _is_writable(chosen):
-            raise BuildError(f"Cannot write to {named}: set TORCH_EXTENSIONS_DIR to another folder.")
+            raise BuildError(
+                f"Cannot write to {named}: set TORCH_EXTENSIONS_DIR to another folder."
+            )
         return chosen
     if folder := _home_cache() or _private_temporary_cache():
         return folder

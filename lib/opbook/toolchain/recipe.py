@@ -41,7 +41,9 @@ class Recipe:
         source: Path,
         include_dirs: Sequence[Path] = (),
         capabilities: Sequence[int] | None = None,
-        fused_multiply_add: bool = True,
+        *,
+        host_flags: Sequence[str] = (),
+        nvcc_flags: Sequence[str] = (),
     ) -> "Recipe":
         """Plan for nvcc if `source` is a `.cu` file, by default for this machine's GPUs."""
         compiler = find_compiler()
@@ -55,10 +57,9 @@ class Recipe:
                 )
             nvcc = find_nvcc()
             flags = ["-std=c++20", "-O3", "-Xcompiler=-fvisibility=hidden"]
-            flags += nvcc.flags_for(capabilities)
-            flags += [] if fused_multiply_add else ["--fmad=false"]
+            flags += [*nvcc.flags_for(capabilities), *nvcc_flags]
         else:
-            flags = [*compiler.flags, *([] if fused_multiply_add else ["-ffp-contract=off"])]
+            flags = [*compiler.flags, *host_flags]
         folders = tuple(folder.absolute() for folder in include_dirs)
         return cls(source.absolute(), folders, tuple(flags), compiler, nvcc)
 

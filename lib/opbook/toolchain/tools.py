@@ -76,7 +76,7 @@ def find_compiler() -> Compiler:
 
     def tuned(*tuning: str) -> Compiler:
         # Hidden symbols keep an edited cell's functions apart from those of its earlier builds.
-        flags = ("-std=c++20", "-O3", "-fvisibility=hidden", *tuning, *extra)
+        flags = ("-std=c++20", "-O3", "-fvisibility=hidden", "-Wno-psabi", *tuning, *extra)
         macros = run_tool([*command, *flags, "-x", "c++", "-dM", "-E", os.devnull])
         target = hashlib.sha256("\n".join(sorted(macros.splitlines())).encode()).hexdigest()
         return Compiler(command, version, flags, target)

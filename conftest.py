@@ -1,0 +1,43 @@
+"""pytest's set-up for both `tests/` and `notebooks/`, so that plain `pytest --nbval` is enough."""
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the long sweeps, and only those")
+    parser.addoption("--gpu", action="store_true", help="run the tests that take a device on CUDA")
+
+
+def pytest_configure(config):
+    options = config.option
+    if getattr(options, "nbval", False):
+        sanitize = config.rootpath / "notebooks" / "sanitize.cfg"
+        options.nbval_sanitize_with = options.nbval_sanitize_with or str(sanitize)
+        # Whatever kernel a notebook was last saved with, test it in this environment.
+        options.nbval_current_env = not options.nbval_kernel_name
+    if options.gpu:
+        import torch
+
+        if not torch.cuda.is_available():
+            raise pytest.UsageError(f"--gpu needs a GPU, and torch {torch.__version__} sees none.")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        needs_gpu = item.get_closest_marker("gpu") is not None
+        if config.option.gpu:
+            return needs_gpu or "device" in getattr(item, "fixturenames", ())
+        return not needs_gpu and (item.get_closest_marker("full") is not None) == config.option.full
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    # After a timeout nbval marks every later cell xfail, which pytest counts as fine.
+    report = yield
+    if hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"xfail is not accepted: {report.wasxfail}"
+        del report.wasxfail
+    return report

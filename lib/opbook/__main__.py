@@ -1,0 +1,45 @@
+"""The `opbook` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import torch
+
+from opbook import BuildError, bench, doctor
+
+
+def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
+    if unknown := [name for name in options.suites if name not in bench.SUITES]:
+        parser.error(f"unknown suite {unknown[0]!r}: choose from {', '.join(bench.SUITES)}")
+    if options.threads < 1:
+        parser.error(f"--threads must be at least 1, but got {options.threads}")
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
+    suites = options.suites or list(bench.SUITES)
+    return bench.run(suites, torch.device(options.device), options.threads)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="opbook")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    command = commands.add_parser("doctor", help="say what works on this machine, and what to mend")
+    command.set_defaults(run=lambda *_: doctor.run())
+
+    command = commands.add_parser("bench", help="measure speed and memory against the targets")
+    command.add_argument("suites", nargs="*", help=f"any of {', '.join(bench.SUITES)}; default all")
+    command.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    command.add_argument("--threads", type=int, default=2, help="default 2, as the targets assume")
+    command.set_defaults(run=_bench)
+
+    options = parser.parse_args(arguments)
+    try:
+        return 0 if options.run(options, parser) else 1
+    except BuildError as error:
+        print(error, file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

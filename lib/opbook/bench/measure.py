@@ -1,0 +1,70 @@
+"""Timing functions side by side, and a figure held against its target."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Result:
+    what: str
+    value: float
+    unit: str
+    at_most: float = math.inf
+    at_least: float = -math.inf
+    detail: str = ""
+
+    @property
+    def is_met(self) -> bool:
+        return self.at_least <= self.value <= self.at_most
+
+    def __str__(self) -> str:
+        target = ""
+        if self.at_most < math.inf:
+            target = f"<= {self.at_most:g}"
+        elif self.at_least > -math.inf:
+            target = f">= {self.at_least:g}"
+        verdict = "" if not target else "met" if self.is_met else "MISSED"
+        figure = f"{self.value:7.2f} {self.unit}"
+        return f"{self.what:<52}{figure:<28}{target:<8}{verdict:<8}{self.detail}".rstrip()
+
+
+def _on_cpu(function: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    function()
+    return time.perf_counter() - started
+
+
+def _on_gpu(function: Callable[[], object]) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # Work that is already queued hides Python's time, and this work also empties the GPU's cache.
+    torch.empty(2**31, dtype=torch.uint8, device="cuda").zero_()
+    start.record()
+    function()
+    end.record()
+    end.synchronize()
+    milliseconds: float = start.elapsed_time(end)
+    return milliseconds / 1000
+
+
+def race(
+    functions: dict[str, Callable[[], object]], device: torch.device, rounds: int
+) -> dict[str, float]:
+    """Return each function's median seconds.
+
+    Every round runs them all in a new order, so that a busy moment, a warm cache or the state of
+    the allocator favours none of them.
+    """
+    clock = _on_gpu if device.type == "cuda" else _on_cpu
+    order, shuffler = list(functions), random.Random(0)
+    times: dict[str, list[float]] = {name: [] for name in order}
+    for _ in range(1 + rounds):
+        shuffler.shuffle(order)
+        for name in order:
+            times[name].append(clock(functions[name]))
+    return {name: statistics.median(after_warm_up) for name, (_, *after_warm_up) in times.items()}

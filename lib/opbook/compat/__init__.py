@@ -1,0 +1,1 @@
+"""The original projects' import paths. Put `opbook.compat.` in front of yours."""

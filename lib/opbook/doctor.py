@@ -1,0 +1,111 @@
+"""`opbook doctor`: what was found, what will work, and how to mend the rest."""
+
+import importlib.metadata
+import importlib.util
+import platform
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from opbook.toolchain import BuildError, Recipe, load_cpp
+from opbook.toolchain.cache import cache_root
+from opbook.toolchain.recipe import gpu_capabilities
+from opbook.toolchain.tools import find_compiler, find_ninja, find_nvcc
+
+_COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets")
+
+
+def _torch() -> str:
+    if torch.__version__ < "2.11.0a0":
+        raise BuildError(f"{torch.__version__} is too old: run `pip install 'torch>=2.11'`.")
+    threads = torch.get_num_threads()
+    return f"{torch.__version__} on Python {platform.python_version()}, {threads} threads"
+
+
+def _compiler() -> str:
+    compiler = find_compiler()
+    return f"{compiler.version} ({' '.join(compiler.command)})"
+
+
+def _trial_build() -> str:
+    if load_cpp("int answer(int n) { return 6 * n; }").answer(7) != 42:
+        raise BuildError("A trial function gave a wrong answer: set CXX to another compiler.")
+    return "a C++ function was built, loaded and called"
+
+
+def _python_headers() -> str:
+    header = Path(sysconfig.get_path("include")) / "Python.h"
+    if not header.is_file():
+        raise BuildError(
+            "Python.h was not found: install it (on Debian and Ubuntu: "
+            "`sudo apt install python3-dev`)."
+        )
+    return str(header)
+
+
+def _course_packages() -> str:
+    if missing := [name for name in _COURSE_PACKAGES if not importlib.util.find_spec(name)]:
+        raise BuildError(f"Run `pip install {' '.join(missing)}`.")
+    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _COURSE_PACKAGES)
+
+
+def _gpu() -> str:
+    if not gpu_capabilities():
+        raise BuildError(
+            "torch sees none. The course does not need one. To use an NVIDIA GPU, install "
+            + ("its driver." if torch.version.cuda else "a CUDA build of torch.")
+        )
+    return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+
+
+def _nvcc() -> str:
+    nvcc = find_nvcc()
+    nvcc.flags_for(gpu_capabilities())
+    if gpu_capabilities():
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder) / "trial.cu"
+            source.write_text("__global__ void trial() {}\n")
+            Recipe.for_source(source).run_compiler("-c")
+    return f"{nvcc.version} ({nvcc.path})"
+
+
+_CHECKS: dict[str, Callable[[], object]] = {
+    "torch": _torch,
+    "compiler": _compiler,
+    "ninja": find_ninja,
+    "build cache": cache_root,
+    "trial build": _trial_build,
+    "Python headers": _python_headers,
+    "course packages": _course_packages,
+    "GPU": _gpu,
+    "nvcc": _nvcc,
+}
+_BUILDING = ("torch", "compiler", "ninja", "build cache")
+_USES = {
+    "C++ cells, and operators on the CPU": ("trial build",),
+    "the notebooks": ("trial build", "course packages"),
+    "torch.compile": ("trial build", "Python headers"),
+    "operators on the GPU": ("trial build", "GPU", "nvcc"),
+}
+
+
+def run() -> bool:
+    """Print the report, and return whether C++ can be built."""
+    found = set()
+    print("Found")
+    for name, check in _CHECKS.items():
+        try:
+            if name == "trial build" and not found.issuperset(_BUILDING):
+                raise BuildError("Not tried: mend the above first.")
+            print(f"  ok  {name:<16} {check()}")
+            found.add(name)
+        except BuildError as error:
+            print(f"  --  {name:<16} {error}")
+    print("\nWhat will work")
+    for use, needs in _USES.items():
+        missing = [name for name in needs if name not in found]
+        print(f"  no   {use} (see {', '.join(missing)})" if missing else f"  yes  {use}")
+    return "trial build" in found

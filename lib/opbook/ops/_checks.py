@@ -1,0 +1,59 @@
+"""Argument checks that the operators share. Each names the argument, what came and what should."""
+
+import torch
+from torch import Tensor
+
+FLOATING = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+# Byte offsets must fit in 63 bits, in temporaries of 8 bytes an element too.
+_MOST_ELEMENTS = 2**60 - 1
+
+
+def floating_tensor(name: str, tensor: object, least_rank: int = 0) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
+    if tensor.dtype not in FLOATING:
+        raise TypeError(
+            f"{name} must be float32, float64, float16 or bfloat16, but got {tensor.dtype}"
+        )
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "a nested one" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} must be a dense tensor, but got {kind}")
+    if tensor.dim() < least_rank:
+        raise ValueError(
+            f"{name} must have at least {least_rank} dimensions, "
+            f"but got shape {tuple(tensor.shape)}"
+        )
+    if tensor.numel() > _MOST_ELEMENTS:
+        raise ValueError(
+            f"{name} must have fewer than 2**60 elements, but got shape {tuple(tensor.shape)}"
+        )
+
+
+def alike(**tensors: Tensor) -> list[Tensor]:
+    """Return the tensors, which must share a device and a dtype. Autocast widens them to match."""
+    (first_name, first), *others = tensors.items()
+    dtype = first.dtype
+    for name, tensor in others:
+        if tensor.device != first.device:
+            raise ValueError(
+                f"{name} must be on {first_name}'s device, {first.device}, "
+                f"but is on {tensor.device}"
+            )
+        if tensor.dtype != first.dtype:
+            kind = first.device.type
+            if kind == "meta" or not torch.is_autocast_enabled(kind):
+                raise TypeError(
+                    f"{name} must have {first_name}'s dtype, {first.dtype}, but got {tensor.dtype}"
+                )
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return [tensor if tensor.dtype == dtype else tensor.to(dtype) for tensor in tensors.values()]
+
+
+def broadcasts_to(name: str, tensor: Tensor, target_name: str, target: Tensor) -> None:
+    aligned = zip(reversed(tensor.shape), reversed(target.shape), strict=False)
+    if tensor.dim() > target.dim() or any(size != 1 and size != full for size, full in aligned):
+        raise ValueError(
+            f"{name} must broadcast to {target_name}'s shape, {tuple(target.shape)}, "
+            f"but got shape {tuple(tensor.shape)}"
+        )

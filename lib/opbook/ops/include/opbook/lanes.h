@@ -1,0 +1,171 @@
+// Moves cells between a tensor and SIMD vectors that hold one plane in each lane.
+//
+// A kernel on such vectors is the scalar kernel, run on many planes at once. Dtypes and strides are
+// dealt with here, so the kernel sees neither.
+#pragma once
+
+#include "simd.h"
+
+namespace opbook {
+
+// A rectangle of cells. In a buffer they lie row after row.
+struct Patch {
+  int64_t row, column, rows, columns;
+  // Visit memory from the end. When patches come in that order, the hardware then sees one stream.
+  bool backwards;
+};
+
+// Up to kLanes<V> consecutive planes of one tensor.
+template <class V>
+class PlaneGroup {
+  static constexpr int kWidth = kLanes<V>;
+
+ public:
+  PlaneGroup() = default;
+
+  // Spare lanes repeat the last plane. They then load and store the same values as its own lane,
+  // and no loop has to know that they are spare.
+  PlaneGroup(const Tensor& tensor, int64_t first_plane, int64_t planes) : tensor_(&tensor) {
+    if (!tensor.data) return;
+    for (int lane = 0; lane < kWidth; ++lane) {
+      offset_[lane] = tensor.plane_offset(first_plane + (lane < planes ? lane : planes - 1));
+      interleaved_ &= offset_[lane] == offset_[0] + lane;
+      shared_ &= offset_[lane] == offset_[0];
+    }
+  }
+
+  bool present() const { return tensor_->data; }
+
+  // An absent tensor reads as ones.
+  __attribute__((noinline)) void read(Patch patch, V* cells) const {
+    if (!present()) {
+      for (int64_t cell = 0; cell < patch.rows * patch.columns; ++cell) cells[cell] = V{} + 1;
+      return;
+    }
+    with_format(tensor_->dtype, [&]<class Format>(Format) {
+      for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
+        read_run<Format>(run, count, patch.backwards, cells + done);
+      });
+    });
+  }
+
+  __attribute__((noinline)) void write(Patch patch, const V* cells) const {
+    if (!present()) return;
+    with_format(tensor_->dtype, [&]<class Format>(Format) {
+      for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
+        write_run<Format>(run, count, patch.backwards, cells + done);
+      });
+    });
+  }
+
+  // The hardware cannot follow this many streams, so a kernel asks for its next patch while it works,
+  // one cache line a call. As many calls as the patch has cells cover it.
+  class Prefetcher {
+   public:
+    void aim(const PlaneGroup& group, Patch patch) {
+      calls_ = 0;
+      if (!group.present() || group.tensor_->stride[3] != 1 || !group.is_one_run(patch)) return;
+      const int64_t bytes = size_of(group.tensor_->dtype);
+      const char* start = static_cast<char*>(group.tensor_->data) + group.start_of(patch) * bytes;
+      for (int lane = 0; lane < kWidth; ++lane) lanes_[lane] = start + group.offset_[lane] * bytes;
+      calls_ = (patch.rows * patch.columns * bytes + kLineBytes - 1) / kLineBytes * kWidth;
+    }
+
+    // Callers must inline this all the way: gcc deletes a call that does nothing but prefetch.
+    OPBOOK_INLINE void operator()(uint64_t call) const {
+      if (call < calls_) __builtin_prefetch(lanes_[call % kWidth] + call / kWidth * kLineBytes, 0, 2);
+    }
+
+   private:
+    static constexpr int kLineBytes = 64;
+    const char* lanes_[kWidth];
+    uint64_t calls_ = 0;
+  };
+
+ private:
+  int64_t start_of(Patch patch) const {
+    return patch.row * tensor_->stride[2] + patch.column * tensor_->stride[3];
+  }
+
+  bool is_one_run(Patch patch) const {
+    return patch.rows == 1 || tensor_->stride[2] == patch.columns * tensor_->stride[3];
+  }
+
+  // A run is evenly spaced cells: the whole patch where its rows adjoin, else a row of it.
+  template <class Format, class Body>
+  void for_each_run(Patch patch, const Body& body) const {
+    auto* start = static_cast<typename Format::Bits*>(tensor_->data) + start_of(patch);
+    const int64_t runs = is_one_run(patch) ? 1 : patch.rows;
+    const int64_t count = patch.rows * patch.columns / runs;
+    for (int64_t run = 0; run < runs; ++run) {
+      body(start + run * tensor_->stride[2], run * count, count);
+    }
+  }
+
+  // Squares of kWidth cells by kWidth planes. The last one overlaps its neighbour to fit.
+  template <class Body>
+  static OPBOOK_INLINE void for_each_square(int64_t count, bool backwards, const Body& body) {
+    for (int64_t cell = 0; cell < count; cell += kWidth) {
+      const int64_t last = count - kWidth, first = cell < last ? cell : last;
+      body(backwards ? last - first : first);
+    }
+  }
+
+  template <class Format>
+  void read_run(const typename Format::Bits* run, int64_t count, bool backwards, V* cells) const {
+    const int64_t step = tensor_->stride[3];
+    if (step == 1 && count >= kWidth && !shared_) {
+      for_each_square(count, backwards, [&](int64_t cell) OPBOOK_FLAT {
+        V square[kWidth];
+        unrolled<kWidth>([&](int lane) OPBOOK_FLAT { square[lane] = load<Format, V>(run + offset_[lane] + cell); });
+        transpose(square);
+        unrolled<kWidth>([&](int index) OPBOOK_FLAT { cells[cell + index] = square[index]; });
+      });
+    } else if (interleaved_) {  // channels-last memory is in lane order already
+      for (int64_t cell = 0; cell < count; ++cell) {
+        cells[cell] = load<Format, V>(run + offset_[0] + cell * step);
+      }
+    } else if (shared_) {  // a broadcast tensor
+      for (int64_t cell = 0; cell < count; ++cell) {
+        typename Format::Bits copies[kWidth];
+        for (auto& copy : copies) copy = run[offset_[0] + cell * step];
+        cells[cell] = load<Format, V>(copies);
+      }
+    } else {
+      for (int64_t cell = 0; cell < count; ++cell) {
+        typename Format::Bits gathered[kWidth];
+        for (int lane = 0; lane < kWidth; ++lane) gathered[lane] = run[offset_[lane] + cell * step];
+        cells[cell] = load<Format, V>(gathered);
+      }
+    }
+  }
+
+  template <class Format>
+  void write_run(typename Format::Bits* run, int64_t count, bool backwards, const V* cells) const {
+    const int64_t step = tensor_->stride[3];
+    if (step == 1 && count >= kWidth) {
+      for_each_square(count, backwards, [&](int64_t cell) OPBOOK_FLAT {
+        V square[kWidth];
+        unrolled<kWidth>([&](int index) OPBOOK_FLAT { square[index] = cells[cell + index]; });
+        transpose(square);
+        unrolled<kWidth>([&](int lane) OPBOOK_FLAT { store<Format>(run + offset_[lane] + cell, square[lane]); });
+      });
+    } else if (interleaved_) {
+      for (int64_t cell = 0; cell < count; ++cell) {
+        store<Format>(run + offset_[0] + cell * step, cells[cell]);
+      }
+    } else {
+      for (int64_t cell = 0; cell < count; ++cell) {
+        typename Format::Bits encoded[kWidth];
+        store<Format>(encoded, cells[cell]);
+        for (int lane = 0; lane < kWidth; ++lane) run[offset_[lane] + cell * step] = encoded[lane];
+      }
+    }
+  }
+
+  const Tensor* tensor_;
+  int64_t offset_[kWidth];
+  bool interleaved_ = true, shared_ = true;
+};
+
+}  // namespace opbook

@@ -1,0 +1,182 @@
+// SIMD through the vector types of gcc and clang. Arithmetic, comparisons and `?:` work on them as
+// on numbers, lane by lane, and the compiler picks the instructions for x86-64 or Arm.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "tensor.h"
+
+// For a lambda that must be inlined.
+#define OPBOOK_FLAT __attribute__((always_inline))
+
+namespace opbook {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int Lanes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
+};
+template <class T, int Lanes>
+using Vector = typename VectorOf<T, Lanes>::type;
+
+template <class V>
+using Element = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+template <class V>
+constexpr int kLanes = sizeof(V) / sizeof(Element<V>);
+
+template <class To, class V>
+OPBOOK_INLINE Vector<To, kLanes<V>> convert(V values) {
+  return __builtin_convertvector(values, Vector<To, kLanes<V>>);
+}
+
+// Calls body(0), body(1), ... with compile-time indices, so that small arrays stay in registers.
+template <int Count, class Body>
+OPBOOK_INLINE void unrolled(const Body& body) {
+  [&]<int... index>(std::integer_sequence<int, index...>) OPBOOK_FLAT {
+    (body(std::integral_constant<int, index>{}), ...);
+  }(std::make_integer_sequence<int, Count>{});
+}
+
+// Lane i of the result is lane `index[i]` of a and b laid end to end.
+template <int... index, class V>
+OPBOOK_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, index...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){index...});
+#endif
+}
+
+// Exchanges a's odd-numbered blocks of lanes with b's even-numbered ones.
+template <int Block, class V, int... lane>
+OPBOOK_INLINE void exchange(V& a, V& b, std::integer_sequence<int, lane...>) {
+  const V even = shuffle<(lane & Block ? kLanes<V> + lane - Block : lane)...>(a, b);
+  b = shuffle<(lane & Block ? kLanes<V> + lane : lane + Block)...>(a, b);
+  a = even;
+}
+
+// Transposes a square of vectors: swap its off-diagonal quarters, then do so inside each quarter.
+template <class V, int Block = kLanes<V> / 2>
+OPBOOK_INLINE void transpose(V* rows) {
+  unrolled<kLanes<V>>([&](int row) OPBOOK_FLAT {
+    if (row & Block) return;
+    exchange<Block>(rows[row], rows[row + Block], std::make_integer_sequence<int, kLanes<V>>{});
+  });
+  if constexpr (Block > 1) transpose<V, Block / 2>(rows);
+}
+
+// A format says how a dtype is stored (`Bits`), and converts it to and from numbers to compute on.
+template <class T>
+struct PlainFormat {
+  using Bits = T;
+  template <class V>
+  static OPBOOK_INLINE V decode(V bits) {
+    return bits;
+  }
+  template <class V>
+  static OPBOOK_INLINE auto encode(V values) {
+    return convert<T>(values);
+  }
+};
+
+// Going by way of int32 takes two instructions, where compilers do the direct route lane by lane.
+struct ByteFormat {
+  using Bits = uint8_t;
+  template <class V>
+  static OPBOOK_INLINE auto decode(V bits) {
+    return convert<int32_t>(convert<uint16_t>(bits));
+  }
+  template <class V>
+  static OPBOOK_INLINE auto encode(V values) {
+    return convert<uint8_t>(convert<int32_t>(values));
+  }
+};
+
+// bfloat16 is the upper half of a float32.
+struct BFloat16Format {
+  using Bits = uint16_t;
+  template <class V>
+  static OPBOOK_INLINE auto decode(V bits) {
+    return (Vector<float, kLanes<V>>)(convert<uint32_t>(bits) << 16);
+  }
+  template <class V>
+  static OPBOOK_INLINE auto encode(V values) {
+    const auto floats = convert<float>(values);
+    const auto bits = (Vector<uint32_t, kLanes<V>>)floats;
+    const auto rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;  // to nearest, ties to even
+    return convert<uint16_t>(floats == floats ? rounded : 0x7fc0);
+  }
+};
+
+// float16 has 5 bits of exponent and 10 of fraction, against 8 and 23. Not every compiler has it.
+struct Float16Format {
+  using Bits = uint16_t;
+  static constexpr uint32_t kRebias = (127 - 15) << 23;
+
+  template <class V>
+  static OPBOOK_INLINE auto decode(V bits) {
+    using Floats = Vector<float, kLanes<V>>;
+    using Words = Vector<uint32_t, kLanes<V>>;
+    const Words words = convert<uint32_t>(bits), magnitude = words & 0x7fff;
+    const Words normal = (magnitude << 13) + kRebias;
+    const Words subnormal = (Words)(convert<float>(convert<int32_t>(magnitude)) * 0x1p-24f);
+    const Words not_finite = normal + kRebias;
+    const Words result = magnitude < 0x0400 ? subnormal : magnitude < 0x7c00 ? normal : not_finite;
+    return (Floats)(result | (words & 0x8000) << 16);
+  }
+
+  template <class V>
+  static OPBOOK_INLINE auto encode(V values) {
+    using Floats = Vector<float, kLanes<V>>;
+    using Words = Vector<uint32_t, kLanes<V>>;
+    const Words words = (Words)convert<float>(values), magnitude = words & 0x7fffffff;
+    const Floats size = (Floats)magnitude;
+    const Words normal = (magnitude - kRebias + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+    // Floats just above 0.5 lie 2^-24 apart, as subnormals do, so this addition does the rounding.
+    const Words subnormal = (Words)(size + 0.5f) & 0x7ff;
+    const Words not_finite = size == size ? Words{} + 0x7c00 : 0x7e00;
+    const Words result = size < 0x1p-14f ? subnormal : size < 0x1p16f ? normal : not_finite;
+    return convert<uint16_t>(result | ((words >> 16) & 0x8000));
+  }
+};
+
+template <class Body>
+void with_format(Dtype dtype, const Body& body) {
+  switch (dtype) {
+    case Dtype::float32:
+      return body(PlainFormat<float>{});
+    case Dtype::float64:
+      return body(PlainFormat<double>{});
+    case Dtype::float16:
+      return body(Float16Format{});
+    case Dtype::bfloat16:
+      return body(BFloat16Format{});
+    case Dtype::uint8:
+      return body(ByteFormat{});
+  }
+}
+
+// One vector from or to consecutive elements, at any alignment.
+template <class Format, class V>
+OPBOOK_INLINE V load(const typename Format::Bits* from) {
+  Vector<typename Format::Bits, kLanes<V>> bits;
+  std::memcpy(&bits, from, sizeof bits);
+  return convert<Element<V>>(Format::decode(bits));
+}
+
+template <class Format, class V>
+OPBOOK_INLINE void store(typename Format::Bits* to, V values) {
+  const auto bits = Format::encode(values);
+  std::memcpy(to, &bits, sizeof bits);
+}
+
+}  // namespace opbook
