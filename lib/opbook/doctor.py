@@ -94,7 +94,7 @@ _USES = {
 
 def run() -> bool:
     """Print the report, and return whether C++ can be built."""
-    found = set()
+    found: set[str] = set()
     print("Found")
     for name, check in _CHECKS.items():
         try:

@@ -287,7 +287,7 @@ def test_import_is_light(tmp_path):
     code = """
         import sys, torch, opbook
         opbook.ops.directional_pool(torch.empty(2, 3, device="meta"))
-        print([m for m in ("matplotlib", "IPython", "torch.utils.cpp_extension") if m in sys.modules])
+        print([*{"matplotlib", "IPython", "torch.utils.cpp_extension"} & sys.modules.keys()])
     """
     assert run_python(code, TORCH_EXTENSIONS_DIR=tmp_path) == "[]"
     assert not list(tmp_path.iterdir())

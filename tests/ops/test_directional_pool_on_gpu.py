@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from opbook.ops import directional_pool
-from tests.ops.pooling_cases import every_pool, random_inputs, results
+from tests.ops.pooling_cases import DTYPES, every_pool, random_inputs, results
 
 pytestmark = pytest.mark.gpu
 
@@ -34,3 +34,15 @@ def test_launches_use_the_current_stream_and_never_synchronize():
 def test_mixed_devices_are_refused():
     with pytest.raises(ValueError, match="guide must be on x's device, cuda:0, but is on cpu"):
         directional_pool(torch.ones(2, 2, device="cuda"), torch.ones(2, 2))
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(2, 1, 1), (3, 13, 31), (1, 43, 70), (1, 11, 530)])
+def test_each_rule_on_each_kind_of_launch(shape, dtype):
+    inputs = random_inputs(shape, "cpu", dtype)
+    for direction, mode in [("i1", "max"), ("bottom_right", "mean"), ("bottom_left", "select")]:
+        for guide in (inputs[1] * 0.6, None):
+            case = (inputs[0], guide, inputs[2])
+            on_gpu = results(*(t if t is None else t.cuda() for t in case), direction, mode)
+            assert_close([t.cpu() for t in on_gpu], list(results(*case, direction, mode)))

@@ -24,6 +24,10 @@ _settings_lock = threading.Lock()
 _LINK_FLAGS = ["-Wl,--no-undefined"] if sys.platform == "linux" else []
 
 
+def _is_plain(path: Path | str) -> bool:
+    return re.fullmatch(r"[\w./+-]+", str(path), re.ASCII) is not None
+
+
 class _PlainPaths:
     """Stand-ins for paths with spaces or other characters that torch's build file leaves bare."""
 
@@ -32,7 +36,7 @@ class _PlainPaths:
         self._originals: dict[str, str] = {}
 
     def __call__(self, path: Path) -> str:
-        if re.fullmatch(r"[\w./+-]+", str(path), re.ASCII):
+        if _is_plain(path):
             return str(path)
         link = self.folder / f"link{len(self._originals)}_"
         link.symlink_to(path)
@@ -92,7 +96,8 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
         stack.enter_context(mock.patch.object(logger, "disabled", True))
         from torch.utils import cpp_extension
 
-        plain = _PlainPaths(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        parent = None if _is_plain(tempfile.gettempdir()) else "/tmp"
+        plain = _PlainPaths(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent))))
         compiler = _one_word_compiler(recipe, plain)
         settings = {
             "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(ninja.parent)]),

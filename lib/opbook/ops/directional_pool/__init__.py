@@ -114,6 +114,8 @@ _BACKWARD = _registry.define(
     "directional_pool_backward(Tensor grad_y, Tensor? guide, Tensor? winners, Tensor? x,"
     " str direction, str mode, bool for_guide, str backend) -> (Tensor, Tensor)",
     run=passes.backward,
-    fake=lambda *args: passes.allocate_backward(*args[:4], for_guide=args[-1]),
+    fake=lambda grad_y, guide, winners, x, direction, mode, for_guide: passes.allocate_backward(
+        grad_y, guide, winners, x, for_guide
+    ),
     batched=_backward_batched,
 )

@@ -8,8 +8,8 @@ namespace opbook::pooling {
 
 enum Order { kForward, kBackward };
 
-// `tensors` holds the rule's inputs, then its outputs, then the seams. `Least` is the narrowest type
-// to compute in.
+// `tensors` holds the rule's inputs, then its outputs, then the seams. `Least` is the narrowest
+// type to compute in.
 template <template <class> class Rule, class Least>
 const char* run(Order order, const Tensor* tensors, const int64_t* offsets, void* stream) {
   return report_failure([&] {

@@ -32,7 +32,8 @@ struct Patches {
 
   Patch operator[](int64_t index) const {
     const int64_t row = index / across * height, column = columns_before(index);
-    Patch patch{row, column, least(height, rows - row), least(width, columns - column), direction.flip_rows};
+    Patch patch{row, column, least(height, rows - row), least(width, columns - column),
+                direction.flip_rows};
     if (direction.flip_rows) patch.row = rows - row - patch.rows;
     if (direction.flip_columns) patch.column = columns - column - patch.columns;
     return patch;
@@ -52,7 +53,8 @@ class Sweeper {
   void sweep_group(int64_t first_plane, int64_t planes) {
     PlaneGroup<V> in[kInputs], out[kOutputs];
     for (int field = 0; field < kInputs; ++field) in[field] = {job_.in[field], first_plane, planes};
-    for (int field = 0; field < kOutputs; ++field) out[field] = {job_.out[field], first_plane, planes};
+    for (int field = 0; field < kOutputs; ++field)
+      out[field] = {job_.out[field], first_plane, planes};
     for (int64_t column = 0; column < job_.columns; ++column) above_[column] = State{};
 
     const Patches patches{job_.rows, job_.columns, job_.direction};

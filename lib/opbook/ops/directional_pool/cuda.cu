@@ -8,8 +8,9 @@
 //     row 1     1 2 3 4      each cell is done
 //     row 2     2 3 4 5
 //
-// Memory wants whole rows, not diagonals. So a warp loads rows into a ring in shared memory, a batch
-// at a time. Each lane works down its own column of the ring, and finished rows are stored whole.
+// Memory wants whole rows, not diagonals. So a warp loads rows into a ring in shared memory, a
+// batch at a time. Each lane works down its own column of the ring, and finished rows are stored
+// whole.
 //
 // Each warp runs behind the warp to its left, and gets that warp's last column through shared
 // memory. A plane wider than the block is swept in strips, joined by a seam in global memory.
@@ -19,10 +20,10 @@
 
 namespace opbook::pooling {
 
-constexpr int kBatch = 8;                    // rows loaded, and steps taken, between barriers
-constexpr int kRingRows = kWarp + kBatch;    // a row stays until the last lane is done with it
-constexpr int kLag = kRingRows / kBatch;     // in batches: from a row's load to its store
-constexpr int kEdgeRows = 2 * kBatch;        // one batch is written while the other is read
+constexpr int kBatch = 8;                  // rows loaded, and steps taken, between barriers
+constexpr int kRingRows = kWarp + kBatch;  // a row stays until the last lane is done with it
+constexpr int kLag = kRingRows / kBatch;   // in batches: from a row's load to its store
+constexpr int kEdgeRows = 2 * kBatch;      // one batch is written while the other is read
 template <class Real>
 constexpr int kMostWarps = 64 / sizeof(Real);  // or threads run out of registers
 
@@ -45,7 +46,10 @@ class Column {
   using Ring = Real[Job<Rule>::kFields][kRingRows][kWarp];
 
   __device__ Column(const Job<Rule>& job, int64_t plane, int64_t column, Ring& ring)
-      : job_(job), ring_(ring), lane_(threadIdx.x % kWarp), rows_(column < job.columns ? job.rows : 0) {
+      : job_(job),
+        ring_(ring),
+        lane_(threadIdx.x % kWarp),
+        rows_(column < job.columns ? job.rows : 0) {
 #pragma unroll
     for (int field = 0; field < kInputs + kOutputs; ++field) {
       const Tensor& tensor = field < kInputs ? job.in[field] : job.out[field - kInputs];
@@ -57,9 +61,8 @@ class Column {
   __device__ __forceinline__ void request(int64_t first_row) {
 #pragma unroll
     for (int field = 0; field < kInputs; ++field) {
-      for_each_row(job_.in[field], field, first_row, [&](auto format, auto* address, int row) {
-        requested_[field][row] = *address;
-      });
+      for_each_row(job_.in[field], field, first_row,
+                   [&](auto format, auto* address, int row) { requested_[field][row] = *address; });
     }
   }
 
@@ -106,11 +109,13 @@ class Column {
       if (lane_ == kWarp - 1) edge_out[step] = up_;
 
       typename Rule<Real>::Out out;
-      const State state = Rule<Real>::step(in, out, job_.direction.first_is_diagonal ? diagonal : left_,
+      const State state =
+          Rule<Real>::step(in, out, job_.direction.first_is_diagonal ? diagonal : left_,
                            job_.direction.second_is_diagonal ? diagonal : up_, diagonal);
       if (step >= steps_above_plane) up_ = state;
 #pragma unroll
-      for (int field = 0; field < kOutputs; ++field) ring_[field][cell][lane_] = member<Real>(out, field);
+      for (int field = 0; field < kOutputs; ++field)
+        ring_[field][cell][lane_] = member<Real>(out, field);
       cell = next_cell;
     }
   }
@@ -119,7 +124,8 @@ class Column {
   __device__ __forceinline__ typename Rule<Real>::In inputs_at(int cell) const {
     typename Rule<Real>::In in;
 #pragma unroll
-    for (int field = 0; field < kInputs; ++field) member<Real>(in, field) = ring_[field][cell][lane_];
+    for (int field = 0; field < kInputs; ++field)
+      member<Real>(in, field) = ring_[field][cell][lane_];
     return in;
   }
 
@@ -156,7 +162,8 @@ class Column {
 
 // Shared memory holds a ring for each warp, then an edge on each side of each warp.
 template <template <class> class Rule, class Real>
-__global__ void __launch_bounds__(kMostWarps<Real> * kWarp) wavefront(const __grid_constant__ Job<Rule> job) {
+__global__ void __launch_bounds__(kMostWarps<Real>* kWarp)
+    wavefront(const __grid_constant__ Job<Rule> job) {
   using State = typename Rule<Real>::State;
   using Ring = typename Column<Rule, Real>::Ring;
   extern __shared__ double shared[];
@@ -173,7 +180,8 @@ __global__ void __launch_bounds__(kMostWarps<Real> * kWarp) wavefront(const __gr
     State* const seam = static_cast<State*>(job.seams.data) + plane * job.rows;
     for (int64_t strip = 0; strip < job.columns; strip += blockDim.x) {
       const bool feeds_edge = warp == 0 && lane < kBatch;
-      const bool feeds_seam = warp == warps - 1 && lane < kBatch && strip + blockDim.x < job.columns;
+      const bool feeds_seam =
+          warp == warps - 1 && lane < kBatch && strip + blockDim.x < job.columns;
       auto from_seam = [&](int64_t row) {
         return feeds_edge && strip > 0 && row < job.rows ? seam[row] : State{};
       };
@@ -195,7 +203,8 @@ __global__ void __launch_bounds__(kMostWarps<Real> * kWarp) wavefront(const __gr
           if (feeds_edge) left_edge[ready + lane] = seam_requested;
           seam_requested = from_seam(row + kBatch + lane);
           __syncwarp();
-          if (batch < batches + kLag - 1) column.advance(row, slot, left_edge + ready, right_edge + written);
+          if (batch < batches + kLag - 1)
+            column.advance(row, slot, left_edge + ready, right_edge + written);
           slot = slot + kBatch < kRingRows ? slot + kBatch : 0;
         }
         __syncthreads();
@@ -207,9 +216,6 @@ __global__ void __launch_bounds__(kMostWarps<Real> * kWarp) wavefront(const __gr
 // More warps finish a plane sooner, but each idles until the wavefront reaches it. So a plane gets
 // only as many as it takes to fill the GPU.
 inline int warps_per_plane(int64_t planes, int64_t columns, int most) {
-#ifdef WARPS_ENV
-  if (getenv("WARPS")) return min((int64_t)min(atoi(getenv("WARPS")), most), (columns + kWarp - 1) / kWarp);
-#endif
   const int64_t to_fill = 16 * device_attribute(cudaDevAttrMultiProcessorCount);
   const int64_t allowed = max(min(to_fill / planes, int64_t{most}), int64_t{1});
   const int64_t across = (columns + kWarp - 1) / kWarp, strips = (across + allowed - 1) / allowed;
@@ -231,8 +237,10 @@ void sweep(Job<Rule> job, void* stream) {
   const int shared_limit = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   const int most_warps = min(kMostWarps<Real>, (shared_limit - edge_bytes) / warp_bytes);
   const int warps = warps_per_plane(job.planes, job.columns, most_warps);
-  const int64_t seam_bytes = job.columns > warps * kWarp ? job.planes * job.rows * sizeof(State) : 0;
-  if (job.seams.size[3] * size_of(job.seams.dtype) < seam_bytes) throw Failure("seams is too small");
+  const int64_t seam_bytes =
+      job.columns > warps * kWarp ? job.planes * job.rows * sizeof(State) : 0;
+  if (job.seams.size[3] * size_of(job.seams.dtype) < seam_bytes)
+    throw Failure("seams is too small");
 
   const int blocks = min(job.planes, int64_t{INT32_MAX});
   const int shared_bytes = warps * warp_bytes + edge_bytes;

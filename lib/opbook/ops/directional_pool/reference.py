@@ -55,4 +55,4 @@ def directional_pool(x: Tensor, guide: Tensor | None, direction: str, mode: str)
         neighbours = [done.get((i + di, j + dj)) for di, dj in (first, second, corner)]
         done[i, j] = rule(xs[i * columns + j], gs[i * columns + j], neighbours)
     y = torch.stack([done[cell][0] for cell in sorted(done)], dim=-1)
-    return y.unflatten(-1, (rows, columns)).to(x.dtype)
+    return y.reshape(x.shape).to(x.dtype)

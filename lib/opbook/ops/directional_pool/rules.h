@@ -49,9 +49,15 @@ OPBOOK_INLINE V blend(V x, V g, Contest<V> m) {
 
 template <class V>
 struct Max {
-  struct In { V x; };
-  struct Out { V y, winner; };
-  struct State { V y = all<V>(-INFINITY); };  // the default is a cell outside the plane
+  struct In {
+    V x;
+  };
+  struct Out {
+    V y, winner;
+  };
+  struct State {
+    V y = all<V>(-INFINITY);
+  };  // the default is a cell outside the plane
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
     const Contest<V> m = contest(in.x, first.y, second.y);
@@ -62,9 +68,15 @@ struct Max {
 
 template <class V>
 struct GuidedMax {
-  struct In { V x, guide; };
-  struct Out { V y, winner; };
-  struct State { V y = all<V>(-INFINITY); };
+  struct In {
+    V x, guide;
+  };
+  struct Out {
+    V y, winner;
+  };
+  struct State {
+    V y = all<V>(-INFINITY);
+  };
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
     const Contest<V> m = contest(in.x, first.y, second.y);
@@ -78,13 +90,16 @@ struct GuidedMax {
 template <class V>
 struct MaxSlope {
   using In = typename GuidedMax<V>::In;
-  struct Out { V slope; };
+  struct Out {
+    V slope;
+  };
   using State = typename GuidedMax<V>::State;
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
     const Contest<V> m = contest(in.x, first.y, second.y);
     const V gap = m.best - in.x;
-    // A guide of 0 or 1 is a mask, and the infinities and NaN that it masks stay out of its gradient.
+    // A guide of 0 or 1 is a mask, and the infinities and NaN that it masks stay out of its
+    // gradient.
     const auto masks = ((in.guide == 0) | (in.guide == 1)) & (gap - gap != 0);
     out.slope = (m.winner == kSelf) | masks ? V{} : gap;
     return {blend(in.x, in.guide, m)};
@@ -94,7 +109,9 @@ struct MaxSlope {
 // Backward sweeps the other way, so its neighbours are the cells that read this one. Each cell
 // gathers what they pass back. Nothing is scattered, so no atomics are needed and runs repeat.
 template <class V>
-struct PassedBack { V to_first{}, to_second{}; };
+struct PassedBack {
+  V to_first{}, to_second{};
+};
 
 template <class V>
 OPBOOK_INLINE PassedBack<V> pass_to(V winner, V gradient) {
@@ -104,8 +121,12 @@ OPBOOK_INLINE PassedBack<V> pass_to(V winner, V gradient) {
 // For max with no guide, and for select: the winner takes all.
 template <class V>
 struct WinnerBackward {
-  struct In { V grad_y, winner; };
-  struct Out { V grad_x; };
+  struct In {
+    V grad_y, winner;
+  };
+  struct Out {
+    V grad_x;
+  };
   using State = PassedBack<V>;
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
@@ -117,8 +138,12 @@ struct WinnerBackward {
 
 template <class V>
 struct GuidedMaxBackward {
-  struct In { V grad_y, winner, guide, slope; };
-  struct Out { V grad_x, grad_guide; };
+  struct In {
+    V grad_y, winner, guide, slope;
+  };
+  struct Out {
+    V grad_x, grad_guide;
+  };
   using State = PassedBack<V>;
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
@@ -130,9 +155,15 @@ struct GuidedMaxBackward {
 
 template <class V>
 struct Select {
-  struct In { V x, key; };
-  struct Out { V y, winner; };
-  struct State { V key = all<V>(-INFINITY), y{}; };
+  struct In {
+    V x, key;
+  };
+  struct Out {
+    V y, winner;
+  };
+  struct State {
+    V key = all<V>(-INFINITY), y{};
+  };
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
     const auto first_wins = first.key > in.key;
@@ -153,9 +184,15 @@ OPBOOK_INLINE V accumulate(V own, V g, V first, V second, V corner) {
 
 template <class V>
 struct Mean {
-  struct In { V x, guide; };
-  struct Out { V y; };
-  struct State { V sum{}, count{}; };
+  struct In {
+    V x, guide;
+  };
+  struct Out {
+    V y;
+  };
+  struct State {
+    V sum{}, count{};
+  };
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State corner) {
     const V sum = accumulate(in.x, in.guide, first.sum, second.sum, corner.sum);
@@ -168,8 +205,12 @@ struct Mean {
 // Replays forward, and takes grad_y back through the division.
 template <class V>
 struct MeanSlopes {
-  struct In { V x, guide, grad_y; };
-  struct Out { V grad_sum, grad_count, sum_slope, count_slope; };
+  struct In {
+    V x, guide, grad_y;
+  };
+  struct Out {
+    V grad_sum, grad_count, sum_slope, count_slope;
+  };
   using State = typename Mean<V>::State;
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State corner) {
@@ -185,9 +226,15 @@ struct MeanSlopes {
 
 template <class V>
 struct MeanBackward {
-  struct In { V guide, grad_sum, grad_count, sum_slope, count_slope; };
-  struct Out { V grad_x, grad_guide; };
-  struct State { V guide{}, sum{}, count{}; };  // the two gradients, each times the cell's guide
+  struct In {
+    V guide, grad_sum, grad_count, sum_slope, count_slope;
+  };
+  struct Out {
+    V grad_x, grad_guide;
+  };
+  struct State {
+    V guide{}, sum{}, count{};
+  };  // the two gradients, each times the cell's guide
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State corner) {
     const V sum = in.grad_sum + (first.sum + second.sum) - corner.guide * corner.sum;

@@ -48,7 +48,9 @@ struct Float16Format {
 struct BFloat16Format {
   using Bits = uint16_t;
   static __device__ float decode(Bits bits) { return __bfloat162float(__ushort_as_bfloat16(bits)); }
-  static __device__ Bits encode(float value) { return __bfloat16_as_ushort(__float2bfloat16(value)); }
+  static __device__ Bits encode(float value) {
+    return __bfloat16_as_ushort(__float2bfloat16(value));
+  }
 };
 
 struct ByteFormat {

@@ -58,8 +58,8 @@ class PlaneGroup {
     });
   }
 
-  // The hardware cannot follow this many streams, so a kernel asks for its next patch while it works,
-  // one cache line a call. As many calls as the patch has cells cover it.
+  // The hardware cannot follow this many streams, so a kernel asks for its next patch while it
+  // works, one cache line a call. As many calls as the patch has cells cover it.
   class Prefetcher {
    public:
     void aim(const PlaneGroup& group, Patch patch) {
@@ -73,7 +73,8 @@ class PlaneGroup {
 
     // Callers must inline this all the way: gcc deletes a call that does nothing but prefetch.
     OPBOOK_INLINE void operator()(uint64_t call) const {
-      if (call < calls_) __builtin_prefetch(lanes_[call % kWidth] + call / kWidth * kLineBytes, 0, 2);
+      if (call < calls_)
+        __builtin_prefetch(lanes_[call % kWidth] + call / kWidth * kLineBytes, 0, 2);
     }
 
    private:
@@ -117,7 +118,9 @@ class PlaneGroup {
     if (step == 1 && count >= kWidth && !shared_) {
       for_each_square(count, backwards, [&](int64_t cell) OPBOOK_FLAT {
         V square[kWidth];
-        unrolled<kWidth>([&](int lane) OPBOOK_FLAT { square[lane] = load<Format, V>(run + offset_[lane] + cell); });
+        unrolled<kWidth>([&](int lane) OPBOOK_FLAT {
+          square[lane] = load<Format, V>(run + offset_[lane] + cell);
+        });
         transpose(square);
         unrolled<kWidth>([&](int index) OPBOOK_FLAT { cells[cell + index] = square[index]; });
       });
@@ -148,7 +151,8 @@ class PlaneGroup {
         V square[kWidth];
         unrolled<kWidth>([&](int index) OPBOOK_FLAT { square[index] = cells[cell + index]; });
         transpose(square);
-        unrolled<kWidth>([&](int lane) OPBOOK_FLAT { store<Format>(run + offset_[lane] + cell, square[lane]); });
+        unrolled<kWidth>(
+            [&](int lane) OPBOOK_FLAT { store<Format>(run + offset_[lane] + cell, square[lane]); });
       });
     } else if (interleaved_) {
       for (int64_t cell = 0; cell < count; ++cell) {

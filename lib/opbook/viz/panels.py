@@ -1,0 +1,203 @@
+"""Small grids of numbers, side by side, with arrows and marks. Most figures are made of these."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
+from torch import Tensor
+
+from opbook.viz.lettering import Lettering, width_in_inches
+from opbook.viz.picture import FAINT, INK, Picture, new_figure
+
+Cell = tuple[int, int]
+Point = tuple[float, float]
+Colour = tuple[float, float, float]
+
+_LONGEST_SIDE = 16  # past this the numbers do not fit, and `images` is the figure to use
+_PAGE_INCHES, _CELL_INCHES = 9.6, 0.5
+# In cells: a cell's half width, and the room left of and above a grid for its labels.
+_HALF, _LEFT, _TOP = 0.385, 1.0, 1.65
+_REGION_FILL, _EMPTY_FILL = "#FBDD9D", "#F1F1F1"
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    values: Tensor
+    #: `value` is shaded in blue, `gradient` diverges around zero, and `shape` shows the region.
+    kind: Literal["value", "gradient", "shape"] = "value"
+    region: Collection[Cell] = ()
+    #: Each is from a cell to a cell.
+    arrows: Sequence[tuple[Cell, Cell]] = ()
+    #: The cell that the figure is about.
+    frame: Cell | None = None
+    #: Text that stands in place of a cell's value.
+    labels: Mapping[Cell, str] = field(default_factory=dict)
+    #: Cells to leave empty, because they are not computed yet.
+    hidden: Collection[Cell] = ()
+    #: The values that the ends of the colour scale stand for, if not the panel's own.
+    scale: tuple[float, float] | None = None
+
+
+def as_plane(name: str, tensor: Tensor) -> Tensor:
+    """Return a single plane, such as (1, 1, H, W), as an (H, W) tensor of float64 on the CPU."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
+    if tensor.dim() < 2 or tensor.numel() == 0 or tensor.shape[:-2].numel() != 1:
+        raise ValueError(f"{name} must be one plane, but got shape {tuple(tensor.shape)}")
+    return tensor.detach().to("cpu", torch.float64).reshape(tensor.shape[-2:])
+
+
+def as_small_plane(name: str, tensor: Tensor) -> Tensor:
+    plane = as_plane(name, tensor)
+    if max(plane.shape) > _LONGEST_SIDE:
+        raise ValueError(
+            f"{name} must be at most {_LONGEST_SIDE}×{_LONGEST_SIDE} to print its values, but got "
+            f"shape {tuple(tensor.shape)}: use viz.images"
+        )
+    return plane
+
+
+def number(value: float) -> str:
+    """Write a value in about four characters."""
+    if abs(value) < 1e-12:
+        return "0"
+    if not math.isfinite(value):
+        text = str(value)
+    elif abs(value) >= 1e4 or abs(value) < 0.005:
+        text = f"{value:.0e}".replace("e+0", "e").replace("e-0", "e-").replace("+", "")
+    else:
+        digits = 0 if abs(value) >= 100 else 1 if abs(value) >= 1 else 2
+        text = f"{round(value, digits):g}"
+        text = text.replace("0.", ".") if abs(value) < 1 else text
+    return text.replace("-", "−")
+
+
+def span(*tensors: Tensor) -> tuple[float, float]:
+    """Return the range that holds zero and every finite value."""
+    values = torch.cat([torch.zeros(1), *(t[t.isfinite()].flatten() for t in tensors)])
+    return values.min().item(), values.max().item()
+
+
+def _fill(panel: Panel, cell: Cell, value: float, scale: tuple[float, float]) -> Colour:
+    if panel.kind == "shape" or cell in panel.hidden or not math.isfinite(value):
+        return to_rgb(_REGION_FILL if cell in panel.region else _EMPTY_FILL)
+    low, high = scale
+    if panel.kind == "gradient":
+        # The square root keeps a small gradient visible beside a large one.
+        strength = math.copysign(math.sqrt(abs(value) / (max(-low, high) or 1)), value)
+        return to_rgb(colormaps["RdBu_r"](0.5 + 0.38 * strength))
+    return to_rgb(colormaps["Blues"](0.05 + 0.5 * max(0, (value - low) / (high - low or 1))))
+
+
+def _square(centre: Point, half: float) -> list[Point]:
+    x, y = centre
+    return [(x - half, y - half), (x + half, y - half), (x + half, y + half), (x - half, y + half)]
+
+
+def _arrow(start: Point, end: Point) -> list[Point]:
+    """The outline of a short arrow across the gap between two cells."""
+    middle = complex(start[0] + end[0], start[1] + end[1]) / 2
+    along = complex(end[0] - start[0], end[1] - start[1])
+    side = [0.175, -0.03 + 0.125j, -0.03 + 0.035j, -0.175 + 0.035j]
+    outline = side + [point.conjugate() for point in side[:0:-1]]
+    points = [middle + along / abs(along) * point for point in outline]
+    return [(point.real, point.imag) for point in points]
+
+
+def _draw(
+    axes: Axes, letters: Lettering, panel: Panel, origin: Point, font: float, axis_names: bool
+) -> None:
+    rows, columns = panel.values.shape
+    write = letters.write
+
+    def at(row: float, column: float) -> Point:
+        return origin[0] + column, origin[1] + row
+
+    scale = panel.scale or span(panel.values)
+    cells = [(row, column) for row in range(rows) for column in range(columns)]
+    values = panel.values.flatten().tolist()
+    fills = [_fill(panel, cell, value, scale) for cell, value in zip(cells, values, strict=True)]
+    if panel.kind != "shape":  # a band of colour behind the cells joins them into one shape
+        backdrop = [_square(at(*cell), 0.505) for cell in panel.region]
+        axes.add_collection(PolyCollection(backdrop, facecolors="#F6C15B", linewidths=0))
+    squares = [_square(at(*cell), _HALF) for cell in cells]
+    axes.add_collection(PolyCollection(squares, facecolors=fills, edgecolors="#d0d0d0", lw=0.4))
+    for cell, value, (red, green, blue) in zip(cells, values, fills, strict=True):
+        is_blank = panel.kind == "shape" or cell in panel.hidden
+        if text := panel.labels.get(cell, "" if is_blank else number(value)):
+            colour = "white" if 0.3 * red + 0.59 * green + 0.11 * blue < 0.47 else INK
+            colour = "#8c8c8c" if text == "0" and panel.kind == "gradient" else colour
+            write(at(*cell), text, font, colour, widest=0.6)
+
+    if panel.frame:
+        frame = [_square(at(*panel.frame), _HALF)]
+        axes.add_collection(PolyCollection(frame, facecolors="none", edgecolors=INK, lw=2.2))
+    arrows = [_arrow(at(*start), at(*end)) for start, end in panel.arrows]
+    axes.add_collection(
+        PolyCollection(arrows, facecolors=INK, edgecolors="white", lw=0.4, zorder=4)
+    )
+
+    write(
+        at(-1.5 if axis_names else -1.25, (columns - 1) / 2),
+        panel.title,
+        11,
+        INK,
+        widest=columns + 0.4,
+    )
+    for row in range(rows):
+        write(at(row, -0.72), str(row), 7, FAINT)
+    for column in range(columns):
+        write(at(-0.7, column), str(column), 7, FAINT)
+    if axis_names:
+        write(at((rows - 1) / 2, -1.1), "row", 7.5, FAINT, upwards=True)
+        write(at(-1.03, (columns - 1) / 2), "column", 7.5, FAINT)
+
+
+def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4) -> Picture:
+    """Lay the panels out in rows, under one another, with the caption's lines below."""
+    if not panels:
+        raise ValueError("there is nothing to draw")
+    across, down = min(per_row, len(panels)), math.ceil(len(panels) / per_row)
+    pitch_x = max(panel.values.shape[1] for panel in panels) + _LEFT
+    pitch_y = max(panel.values.shape[0] for panel in panels) + _TOP
+    inches = min(_CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / (across * pitch_x))
+    lines = caption.splitlines()
+    grids_width = across * pitch_x + 0.2
+    width = max([grids_width, *(width_in_inches(line, 9) / inches + 0.5 for line in lines)])
+    height = down * pitch_y + (0.1 + 0.2 * len(lines)) / inches
+
+    figure = new_figure(width * inches, height * inches)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
+    axes.set_axis_off()
+    letters = Lettering(inches)
+    for index, panel in enumerate(panels):
+        left = (width - grids_width) / 2 + index % across * pitch_x + _LEFT + 0.4
+        origin = (left, index // across * pitch_y + _TOP + 0.3)
+        _draw(axes, letters, panel, origin, font=min(11, 26 * inches), axis_names=down == 1)
+    for index, line in enumerate(lines):
+        y = down * pitch_y + (0.13 + 0.2 * index) / inches
+        letters.write((width / 2, y), line, 9, "#444444")
+    letters.draw(axes)
+    return Picture.of(figure, alt, {panel.title: panel.values for panel in panels})
+
+
+def grids(
+    values: Mapping[str, Tensor] | None = None,
+    gradients: Mapping[str, Tensor] | None = None,
+    caption: str = "",
+) -> Picture:
+    """Draw small planes by title: `values` shaded in blue, then `gradients` diverging around 0."""
+    panels = [Panel(title, as_small_plane(title, t)) for title, t in (values or {}).items()]
+    planes = {title: as_small_plane(title, t) for title, t in (gradients or {}).items()}
+    scale = span(*planes.values())  # one scale, so that equal gradients look equal
+    panels += [Panel(title, plane, "gradient", scale=scale) for title, plane in planes.items()]
+    titles = "; ".join(panel.title for panel in panels)
+    per_row = 3 if len(panels) in (5, 6) else 4
+    return draw(panels, f"Grids of {titles}. {caption}".strip(), caption, per_row)

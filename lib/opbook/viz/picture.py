@@ -1,0 +1,54 @@
+"""A finished figure: its pixels, its alt text and the data behind it."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+INK, FAINT = "#1a1a1a", "#666666"
+
+_SCREEN_DPI = 96
+_SHARPNESS = 1.5  # pixels drawn for each one shown
+
+
+def new_figure(width: float, height: float, **options: Any) -> Figure:
+    """Return a figure that pyplot knows nothing of, so that none pile up. Sizes are in inches."""
+    return Figure((width, height), dpi=_SCREEN_DPI * _SHARPNESS, facecolor="white", **options)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Picture:
+    """What the figure functions return."""
+
+    png: bytes
+    alt: str
+    #: The tensor behind each panel, by its title. Tests cannot compare pixels, so assert on these.
+    data: dict[str, Tensor]
+    width: int
+
+    @classmethod
+    def of(cls, figure: Figure, alt: str, data: dict[str, Tensor]) -> "Picture":
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        image = Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
+        # A palette makes the file a third of the size, and notebooks store their figures.
+        file = io.BytesIO()
+        image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(file, "png")
+        return cls(file.getvalue(), alt, data, round(image.width / _SHARPNESS))
+
+    def save(self, path: str | Path) -> None:
+        """Write the figure as a PNG file."""
+        Path(path).write_bytes(self.png)
+
+    def __repr__(self) -> str:
+        return f"<Figure: {self.alt}>"
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        return self.png, {"width": self.width, "alt": self.alt}

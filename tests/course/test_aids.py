@@ -1,0 +1,22 @@
+import re
+
+import pytest
+
+from opbook.course import show_source, time_each
+from opbook.ops.directional_pool.reference import mean_cell
+
+
+def test_source_comes_from_the_file_one_definition_at_a_time():
+    assert show_source(mean_cell)._repr_markdown_().startswith("```python\ndef mean_cell(")
+    code = show_source("directional_pool/rules.h", "struct MaxSlope").code
+    assert code.startswith("// Replays forward") and code.endswith("\n};")
+    assert code.count("\nstruct ") == 1
+    with pytest.raises(ValueError, match="defines nothing with 'struct Min'"):
+        show_source("directional_pool/rules.h", "struct Min")
+
+
+def test_each_function_is_timed(capsys):
+    calls = []
+    time_each({"a": lambda: calls.append("a"), "long": lambda: calls.append("b")}, rounds=3)
+    assert sorted(calls) == list("aaaabbbb")
+    assert re.fullmatch(r"a +\d+\.\d\d ms\nlong +\d+\.\d\d ms\n", capsys.readouterr().out)

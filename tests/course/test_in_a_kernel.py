@@ -1,0 +1,57 @@
+"""The magic and the build's progress line, in a real Jupyter kernel."""
+
+import os
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from tests.helpers import ROOT
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Runs a cell on a cold cache, and returns its messages as (type, content)."""
+    cache = tmp_path_factory.mktemp("cache")
+    env = os.environ | {"TORCH_EXTENSIONS_DIR": str(cache), "PYTHONPATH": str(ROOT / "lib")}
+    manager, client = start_new_kernel(env=env)
+
+    def run_cell(code):
+        messages = []
+        client.execute_interactive(code, output_hook=messages.append, timeout=120)
+        pairs = [(message["msg_type"], message["content"]) for message in messages]
+        return [pair for pair in pairs if pair[0] not in ("status", "execute_input")]
+
+    assert run_cell("%load_ext opbook") == []
+    yield run_cell
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def printed(messages):
+    return "".join(content["text"] for kind, content in messages if kind == "stream")
+
+
+def test_a_cell_defines_its_functions_or_a_module(run):
+    assert (
+        printed(run("%%cpp\nint one() { return 1; }\nint two() { return 2; }"))
+        == "Built one, two\n"
+    )
+    run("%%cpp other\nint one() { return 100; }")
+    assert printed(run("print(one(), two(), other.one())")) == "1 2 100\n"
+    assert "takes one Python name" in printed(run("%%cpp -O3\nint f() { return 1; }"))
+
+
+def test_an_error_has_the_cells_line_number_and_no_python_frames(run):
+    for _ in range(2):
+        [error] = [c for kind, c in run("%%cpp\nint f() {\n  return oops;\n}") if kind == "error"]
+        [shown] = error["traceback"]
+        assert shown.startswith("BuildError: ") and "cell.cpp:3:" in shown
+
+
+def test_progress_shows_and_then_leaves_nothing_that_tests_or_graders_see(run):
+    code = "import time; from opbook.toolchain.progress import building\n"
+    first, *updates = run(code + "with building('it'): time.sleep(1.3)")
+    assert (first[0], first[1]["data"]) == ("display_data", {})
+    assert {kind for kind, _ in updates} == {"update_display_data"}
+    assert updates[0][1]["data"]["text/plain"].startswith("Building it...")
+    assert updates[-1][1]["data"] == {}

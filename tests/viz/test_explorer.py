@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from opbook import viz
+from opbook.viz import explorer as explorer_module
+from tests.ops.pooling_cases import POOLS, results
+
+
+@pytest.fixture
+def explorer():
+    return viz.explore_pooling(viz.companion_grid(), torch.full((5, 5), 0.5))
+
+
+def assert_shows_its_controls(explorer):
+    upstream = torch.zeros(5, 5, dtype=torch.float64)
+    upstream[explorer.row.value, explorer.column.value] = 1
+    inputs = explorer.x.read(), explorer.guide.read()
+    expected = results(
+        *inputs, upstream, explorer.direction.value, explorer.mode.value, "reference"
+    )
+    assert_close(list(explorer.picture.data.values()), [inputs[0], *expected], equal_nan=True)
+
+
+def test_every_pool(explorer):
+    for direction, mode in POOLS:  # the step from i8 to mean has to change the direction too
+        explorer.mode.value = mode
+        explorer.direction.value = direction
+        assert_shows_its_controls(explorer)
+
+
+@pytest.mark.parametrize("name", ["row", "column", "step"])
+def test_every_position_of_a_slider_has_its_own_picture(explorer, name):
+    slider, pictures = getattr(explorer, name), set()
+    for value in range(slider.min, slider.max + 1):
+        slider.value = value
+        assert_shows_its_controls(explorer)
+        pictures.add(explorer.picture.png)
+    assert len(pictures) == slider.max + 1
+
+
+def test_edits_and_examples(explorer):
+    explorer.x.fields[7].value, explorer.guide.fields[12].value = 99, 1
+    assert explorer.picture.data["y"][2, 2] == 99
+    explorer.buttons[0].click()
+    assert_close((explorer.x.read(), explorer.guide.read()), [t[0, 0] for t in viz.guide_example()])
+    assert_shows_its_controls(explorer)
+    explorer.buttons[1].click()
+    assert explorer.picture.data["y"][4, 4] == 25
+
+
+def test_a_mean_that_divides_by_zero_is_drawn():
+    guide = torch.tensor([[0.0, 0, 0], [1, 1, 0], [0, 0, 1]])
+    explorer = viz.explore_pooling(torch.arange(9.0).reshape(3, 3), guide, mode="mean")
+    explorer.row.value = explorer.column.value = 2
+    assert not explorer.picture.data["y"][2, 2].isfinite()
+
+
+def test_one_redraw_a_move_however_often_the_cell_was_run(monkeypatch):
+    explorer = [viz.explore_pooling(viz.companion_grid(), direction="i8") for _ in range(3)][-1]
+    draws, draw = [], explorer_module.draw
+    monkeypatch.setattr(explorer_module, "draw", lambda *a: draws.append(a) or draw(*a))
+    explorer.step.value = 3
+    explorer.mode.value = "select"
+    explorer.buttons[0].click()
+    assert len(draws) == 3
