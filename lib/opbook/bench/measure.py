@@ -31,7 +31,7 @@ class Result:
             target = f">= {self.at_least:g}"
         verdict = "" if not target else "met" if self.is_met else "MISSED"
         figure = f"{self.value:7.2f} {self.unit}"
-        return f"{self.what:<52}{figure:<28}{target:<8}{verdict:<8}{self.detail}".rstrip()
+        return f"{self.what:<52}{figure:<30}{target:<8}{verdict:<8}{self.detail}".rstrip()
 
 
 def _on_cpu(function: Callable[[], object]) -> float:

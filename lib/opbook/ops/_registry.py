@@ -66,11 +66,15 @@ def _refuse_forward_mode(operator: Any, title: str) -> None:
         formula = torch.library.get_kernel(operator, key)
 
         def checked(keys: Any, *arguments: Any, formula: Any = formula) -> Any:
-            for argument in arguments:
-                if isinstance(argument, Tensor) and unpack_dual(argument).tangent is not None:
-                    message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
-                    raise NotImplementedError(message)
-            return formula.call_boxed(keys, *arguments)
+            tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+            if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+                message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
+                raise NotImplementedError(message)
+            if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+                return formula.call_boxed(keys, *arguments)
+            # The formula would do just this, after one more trip through the dispatcher.
+            with torch._C._AutoDispatchBelowAutograd():
+                return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
         _LIBRARY.impl(operator, checked, key, with_keyset=True)
 

@@ -13,7 +13,7 @@
 namespace opbook::pooling {
 
 constexpr int kBand = 2;  // rows that are swept together
-constexpr int64_t kPatchCells = 256;
+constexpr int64_t kWidestPatch = 128, kPatchCells = kBand * kWidestPatch;
 constexpr int64_t kCellsWorthAThread = 16384;
 
 inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -23,9 +23,9 @@ inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 struct Patches {
   int64_t rows, columns;
   Direction direction;
-  int64_t across = ceil_div(columns, kPatchCells / kBand);
+  int64_t across = ceil_div(columns, kWidestPatch);
   int64_t width = ceil_div(columns, across);
-  int64_t height = across == 1 ? kPatchCells / (kBand * width) * kBand : kBand;
+  int64_t height = 2 * width < kWidestPatch ? kWidestPatch / (kBand * width) * kBand : kBand;
   int64_t count = ceil_div(rows, height) * across;
 
   int64_t columns_before(int64_t index) const { return index % across * width; }
@@ -85,6 +85,7 @@ class Sweeper {
     const int64_t down = direction.flip_rows ? -patch.columns : patch.columns;
     int64_t top = (direction.flip_rows ? patch.rows - 1 - row : row) * patch.columns +
                   (direction.flip_columns ? patch.columns - 1 : 0);
+    int64_t cells_done = row * patch.columns;
     State* const above = above_.get() + swept;
 
     State left[Rows + 1];  // the last column swept, from the row above the band downwards
@@ -93,7 +94,9 @@ class Sweeper {
       State up = above[column];
       unrolled<Rows>([&](int r) OPBOOK_FLAT {
         const int64_t cell = top + r * down;
-        unrolled<kInputs + kOutputs>([&](int field) OPBOOK_FLAT { prefetchers_[field](cell); });
+        unrolled<kInputs + kOutputs>([&](int field)
+                                         OPBOOK_FLAT { prefetchers_[field](cells_done); });
+        ++cells_done;
         const State diagonal = left[r];
         left[r] = up;
         up = apply_rule(cell, either(direction.first_is_diagonal, diagonal, left[r + 1]),

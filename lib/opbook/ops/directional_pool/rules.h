@@ -44,7 +44,8 @@ template <class V>
 OPBOOK_INLINE V blend(V x, V g, Contest<V> m) {
   const V mixed = g * m.best + (1 - g) * x;
   const V exact = g == 0 ? x : m.best;
-  return (m.winner == kSelf) | (g == 0) | (g == 1) ? exact : mixed;
+  const auto is_partly_open = g * (1 - g) != 0, neighbour_won = m.best != x;
+  return is_partly_open & neighbour_won ? mixed : exact;
 }
 
 template <class V>

@@ -13,6 +13,8 @@ struct Patch {
   int64_t row, column, rows, columns;
   // Visit memory from the end. When patches come in that order, the hardware then sees one stream.
   bool backwards;
+
+  int64_t cells() const { return rows * columns; }
 };
 
 // Up to kLanes<V> consecutive planes of one tensor.
@@ -39,7 +41,7 @@ class PlaneGroup {
   // An absent tensor reads as ones.
   __attribute__((noinline)) void read(Patch patch, V* cells) const {
     if (!present()) {
-      for (int64_t cell = 0; cell < patch.rows * patch.columns; ++cell) cells[cell] = V{} + 1;
+      for (int64_t cell = 0; cell < patch.cells(); ++cell) cells[cell] = V{} + 1;
       return;
     }
     with_format(tensor_->dtype, [&]<class Format>(Format) {
@@ -63,24 +65,26 @@ class PlaneGroup {
   class Prefetcher {
    public:
     void aim(const PlaneGroup& group, Patch patch) {
-      calls_ = 0;
-      if (!group.present() || group.tensor_->stride[3] != 1 || !group.is_one_run(patch)) return;
-      const int64_t bytes = size_of(group.tensor_->dtype);
-      const char* start = static_cast<char*>(group.tensor_->data) + group.start_of(patch) * bytes;
-      for (int lane = 0; lane < kWidth; ++lane) lanes_[lane] = start + group.offset_[lane] * bytes;
-      calls_ = (patch.rows * patch.columns * bytes + kLineBytes - 1) / kLineBytes * kWidth;
+      const Tensor& tensor = *group.tensor_;
+      const bool is_dense = tensor.data && tensor.stride[3] == 1 && group.is_one_run(patch);
+      // With nothing to fetch it asks for its own memory, which is cheaper than a test in the loop.
+      bytes_ = is_dense ? size_of(tensor.dtype) : 0;
+      const char* start = static_cast<const char*>(is_dense ? tensor.data : this);
+      const int64_t first = group.start_of(patch) + (patch.backwards ? patch.cells() - 1 : 0);
+      for (int lane = 0; lane < kWidth; ++lane) {
+        lanes_[lane] = start + (group.offset_[lane] + first) * bytes_;
+      }
+      if (patch.backwards) bytes_ = -bytes_;
     }
 
     // Callers must inline this all the way: gcc deletes a call that does nothing but prefetch.
     OPBOOK_INLINE void operator()(uint64_t call) const {
-      if (call < calls_)
-        __builtin_prefetch(lanes_[call % kWidth] + call / kWidth * kLineBytes, 0, 2);
+      __builtin_prefetch(lanes_[call % kWidth] + int64_t(call / kWidth * kWidth) * bytes_, 0, 2);
     }
 
    private:
-    static constexpr int kLineBytes = 64;
     const char* lanes_[kWidth];
-    uint64_t calls_ = 0;
+    int64_t bytes_;
   };
 
  private:
@@ -97,7 +101,7 @@ class PlaneGroup {
   void for_each_run(Patch patch, const Body& body) const {
     auto* start = static_cast<typename Format::Bits*>(tensor_->data) + start_of(patch);
     const int64_t runs = is_one_run(patch) ? 1 : patch.rows;
-    const int64_t count = patch.rows * patch.columns / runs;
+    const int64_t count = patch.cells() / runs;
     for (int64_t run = 0; run < runs; ++run) {
       body(start + run * tensor_->stride[2], run * count, count);
     }
@@ -168,7 +172,7 @@ class PlaneGroup {
   }
 
   const Tensor* tensor_;
-  int64_t offset_[kWidth];
+  int64_t offset_[kWidth] = {};
   bool interleaved_ = true, shared_ = true;
 };
 
