@@ -39,6 +39,13 @@ def test_each_group_of_channels_has_its_direction(names, mode, guide_shape, devi
     assert_close(*(torch.autograd.grad(y, leaves, upstream) for y in (got, expected)))
 
 
+def test_it_exports_with_a_dynamic_batch():
+    layer, batch = LandmarkConv2d(4, 2, 1), {0: torch.export.Dim("batch")}
+    exported = torch.export.export(layer, (torch.randn(3, 4, 5, 6),), dynamic_shapes=[batch])
+    x = torch.randn(7, 4, 5, 6)
+    assert_close(exported.module()(x), layer(x))
+
+
 def test_it_is_a_conv2d_with_the_same_state():
     layer, plain = LandmarkConv2d(8, 2, 1), torch.nn.Conv2d(8, 2, 1)
     layer.load_state_dict(plain.state_dict())

@@ -1,5 +1,6 @@
 """The cache, its lock and its key, when things go wrong or happen at once."""
 
+import multiprocessing
 import os
 import platform
 import shutil
@@ -76,6 +77,19 @@ def test_two_threads_share_one_build_or_its_error(is_broken, spy_compiler):
             assert "missing" in str(outcome.exception())
         else:
             assert outcome.result().seven() == 7
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_forked_during_a_build_can_build(spy_compiler):
+    compiles = spy_compiler("sleep 1")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(load_cpp, SEVEN)
+        wait_until(compiles)
+        child = multiprocessing.get_context("fork").Process(target=load_cpp, args=["void f() {}"])
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_a_syntax_error_gives_the_same_message_twice():

@@ -118,6 +118,7 @@ def test_a_file_as_editors_save_it(encoding, tmp_path):
         ("kernel.cpp", TypeError, r"pass Path\('kernel.cpp'\)"),
         (b"int f();", TypeError, "but got bytes"),
         (Path("absent.cpp"), FileNotFoundError, "absent.cpp"),
+        ("#include <cmath>\nvoid tanh(float* x) {}", BuildError, "^`tanh` is overloaded"),
         ("", BuildError, "defines no function"),
         ("void f() {\n", BuildError, r"cell.cpp:\d.*expected"),
         ('#include "absent.h"', BuildError, "cell.cpp:1.*absent.h"),

@@ -24,7 +24,8 @@ def floating_tensor(name: str, tensor: object, least_rank: int = 0) -> None:
             f"{name} must have at least {least_rank} dimensions, "
             f"but got shape {tuple(tensor.shape)}"
         )
-    if tensor.numel() > _MOST_ELEMENTS:
+    # While tracing, the comparison would become a limit on a dynamic size.
+    if not torch.compiler.is_compiling() and tensor.numel() > _MOST_ELEMENTS:
         raise ValueError(
             f"{name} must have fewer than 2**60 elements, but got shape {tuple(tensor.shape)}"
         )

@@ -138,8 +138,13 @@ def load_cpp(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Cpp
         exports.write_text("\n".join(lines) + "\n", encoding="utf-8")
         try:
             library = build_library(copy.stem, replace(recipe, source=exports))
-        except BuildError:
+        except BuildError as error:
             # If the source fails alone, that message is free of noise from the added lines.
             recipe.run_compiler("-fsyntax-only")
+            if clash := re.search(r"OPBOOK_EXPORT\((\w+)\)", str(error)):
+                raise BuildError(
+                    f"`{clash[1]}` is overloaded by another declaration, perhaps in a header such "
+                    "as <cmath>: give your function another name."
+                ) from None
             raise
     return CppModule({d.name: CppFunction(library, d) for d in definitions})

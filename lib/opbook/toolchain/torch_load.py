@@ -20,6 +20,14 @@ from opbook.toolchain.tools import find_ninja
 # `load` reads its settings from the environment and from module globals, which threads share.
 _settings_lock = threading.Lock()
 
+
+def _renew_lock() -> None:
+    global _settings_lock  # a thread that held it at a fork is not there to release it
+    _settings_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
 # Without this a function that is declared but never defined shows up as a mangled name, on loading.
 _LINK_FLAGS = ["-Wl,--no-undefined"] if sys.platform == "linux" else []
 

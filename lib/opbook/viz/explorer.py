@@ -49,7 +49,7 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
 
     def __init__(self, scene: Scene) -> None:
         rows, columns = scene.x.shape
-        narrow = {"layout": widgets.Layout(width="270px")}
+        narrow = {"layout": widgets.Layout(width="320px")}
         self.x = _PlaneEditor("x", scene.x, step=1)
         self.guide = _PlaneEditor("guide", scene.guide, step=0.25)
         self.mode = widgets.Dropdown(
@@ -60,7 +60,7 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
         )
         self.row = widgets.IntSlider(rows // 2, 0, rows - 1, description="output row", **narrow)
         self.column = widgets.IntSlider(
-            columns // 2, 0, columns - 1, description="column", **narrow
+            columns * 3 // 4, 0, columns - 1, description="column", **narrow
         )
         self.step = widgets.IntSlider(
             rows * columns, 0, rows * columns, description="sweep step", **narrow

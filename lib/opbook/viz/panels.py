@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -192,9 +192,13 @@ def grids(
     values: Mapping[str, Tensor] | None = None,
     gradients: Mapping[str, Tensor] | None = None,
     caption: str = "",
+    same_scale: bool = False,
 ) -> Picture:
     """Draw small planes by title: `values` shaded in blue, then `gradients` diverging around 0."""
     panels = [Panel(title, as_small_plane(title, t)) for title, t in (values or {}).items()]
+    if same_scale:
+        scale = span(*(panel.values for panel in panels))
+        panels = [replace(panel, scale=scale) for panel in panels]
     planes = {title: as_small_plane(title, t) for title, t in (gradients or {}).items()}
     scale = span(*planes.values())  # one scale, so that equal gradients look equal
     panels += [Panel(title, plane, "gradient", scale=scale) for title, plane in planes.items()]

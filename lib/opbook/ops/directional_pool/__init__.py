@@ -28,8 +28,9 @@ def directional_pool(
             - `max`: `m = max(x, y[first], y[second])` and `y = g·m + (1−g)·x`. Ties go to the cell
               itself, then to the first neighbour, and the whole gradient follows the winner.
             - `mean`: `S = x + g·(S[first] + S[second]) − g²·S[corner]`, `D` likewise with 1 for
-              `x`, and `y = S / D`. This is the published formula. A hard mask can drive `D` to
-              zero or below, and `y` is then infinite, NaN or no mean at all.
+              `x`, and `y = S / D`. This is the published formula. A hard mask, or any guide that
+              changes sharply from cell to cell, can drive `D` to zero or below.
+              `y` is then infinite, NaN or no mean at all.
             - `select`: `x` at the region's largest guide. The guide's gradient is zero.
 
     Returns:
