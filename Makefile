@@ -18,7 +18,8 @@ NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 .PHONY: lab test test-full test-gpu lint check-cuda bench notebooks setup
 
 lab: $(READY)
-	$(PYTHON) -m jupyterlab notebooks $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(PYTHON) -m opbook course my-course
+	$(PYTHON) -m jupyterlab my-course $(if $(filter 0,$(shell id -u)),--allow-root)
 
 test: $(READY)
 	$(PYTEST) --dist loadfile --nbval tests notebooks

@@ -13,6 +13,7 @@ dependencies:
   - nbval>=0.11,<1
   - matplotlib-base>=3.9,<4
   - ipywidgets>=8.1,<9
+  - cloudpickle>=3,<4
   - hypothesis>=6.100,<7
   - pytest>=8,<10
   - pytest-xdist>=3.5,<4

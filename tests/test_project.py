@@ -59,7 +59,15 @@ def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
     assert not folders & set(pytestconfig.getini("norecursedirs"))
 
 
-@pytest.mark.parametrize("name", ["opbook.toolchain.cpp_module", "opbook.ops.directional_pool"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "opbook.toolchain.cpp_module",
+        "opbook.ops.directional_pool",
+        "opbook.ops.ncrelu",
+        "opbook.verification.search",
+    ],
+)
 def test_docstring_examples(name):
     outcome = doctest.testmod(importlib.import_module(name))
     assert outcome.attempted and not outcome.failed

@@ -5,8 +5,9 @@ from typing import Any
 from opbook import nn, ops
 from opbook.ops._backend import backend
 from opbook.toolchain import BuildError, load_cpp
+from opbook.verification import Input, VerificationError, verify
 
-__all__ = ["BuildError", "backend", "load_cpp", "nn", "ops"]
+__all__ = ["BuildError", "Input", "VerificationError", "backend", "load_cpp", "nn", "ops", "verify"]
 
 
 def load_ipython_extension(shell: Any) -> None:

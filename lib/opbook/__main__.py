@@ -3,10 +3,13 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
 from opbook import BuildError, bench, doctor
+from opbook.course.edition import write_course
+from opbook.course.exercises import CourseError, show_exercise
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
@@ -18,6 +21,18 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
     suites = options.suites or list(bench.SUITES)
     return bench.run(suites, torch.device(options.device), options.threads)
+
+
+def _course(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
+    for change in write_course(options.folder.expanduser()):
+        print(change)
+    print(f"The course is in {options.folder}. Begin with 00_start_here.ipynb.")
+    return True
+
+
+def _exercise(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
+    print(show_exercise(options.id, options.solution))
+    return True
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,10 +48,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("--threads", type=int, default=2, help="default 2, as the targets assume")
     command.set_defaults(run=_bench)
 
+    command = commands.add_parser("course", help="write or update your own copy of the lessons")
+    command.add_argument("folder", type=Path, metavar="DIR")
+    command.set_defaults(run=_course)
+
+    command = commands.add_parser("exercise", help="print an exercise's skeleton or solution")
+    command.add_argument("id", help="as its heading and its check give it")
+    command.add_argument("--solution", action="store_true")
+    command.set_defaults(run=_exercise)
+
     options = parser.parse_args(arguments)
     try:
         return 0 if options.run(options, parser) else 1
-    except BuildError as error:
+    except (BuildError, CourseError) as error:
         print(error, file=sys.stderr)
         return 1
 

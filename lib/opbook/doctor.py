@@ -15,7 +15,7 @@ from opbook.toolchain.cache import cache_root
 from opbook.toolchain.recipe import gpu_capabilities
 from opbook.toolchain.tools import find_compiler, find_ninja, find_nvcc
 
-_COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets")
+_COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets", "hypothesis", "cloudpickle")
 
 
 def _torch() -> str:

@@ -55,3 +55,16 @@ def test_progress_shows_and_then_leaves_nothing_that_tests_or_graders_see(run):
     assert {kind for kind, _ in updates} == {"update_display_data"}
     assert updates[0][1]["data"]["text/plain"].startswith("Building it...")
     assert updates[-1][1]["data"] == {}
+
+
+def test_a_cells_function_is_isolated_and_a_failure_has_a_picture(run):
+    run("import ctypes, opbook, torch; _ = torch.randn(1000, 1000).exp()")
+    run("def crashes(x): return x.clone() if len(x) < 9 else ctypes.string_at(8)")
+    [(kind, error)] = run("opbook.verify(crashes, torch.clone, ['N'], isolate=True)")
+    assert kind == "error" and "SIGSEGV" in error["evalue"] and "N is at least 9" in error["evalue"]
+
+    messages = run("opbook.verify(torch.neg, torch.clone, ['N'], isolate=True)")
+    assert [kind for kind, _ in messages] == ["display_data", "error"]
+    (_, picture), (_, error) = messages
+    assert "expected; got; difference" in picture["data"]["text/plain"]
+    assert picture["data"]["image/png"] and error["ename"] == "VerificationError"

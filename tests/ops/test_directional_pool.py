@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import opbook
 from opbook.ops import DIRECTIONS, directional_pool
+from opbook.ops.directional_pool import reference
 from tests.ops.pooling_cases import (
     DTYPES,
     POOLS,
@@ -283,3 +284,23 @@ def test_offsets_past_32_bits(mode, device):
     for strides in [(2**32, 2, 1), (2, 2**32, 1), (2, 1, 2**32)]:
         far_apart = storage.as_strided(x.shape, strides).copy_(x)
         assert_matches_reference(far_apart, guide, grad_y, "bottom_right", mode)
+
+
+@pytest.mark.parametrize(
+    ("direction", "mode", "longest"),
+    [
+        ("i1", "max", 9),
+        *(pytest.param(*pool, 1025, marks=pytest.mark.full) for pool in POOLS[3::4]),
+    ],
+)
+def test_verify(direction, mode, longest, device):
+    def on_the_cpu(x, guide):  # where its many small steps are quicker
+        return reference.directional_pool(x.cpu(), guide.cpu(), direction, mode).to(device)
+
+    opbook.verify(
+        lambda x, guide: directional_pool(x, guide, direction, mode),
+        on_the_cpu,
+        ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
+        sizes={"H": (0, longest), "W": (0, longest)},
+        device=device,
+    )

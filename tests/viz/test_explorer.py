@@ -64,3 +64,17 @@ def test_one_redraw_a_move_however_often_the_cell_was_run(monkeypatch):
     explorer.mode.value = "select"
     explorer.buttons[0].click()
     assert len(draws) == 3
+
+
+def test_any_drawing_function_gets_controls_and_its_errors_are_shown():
+    def draw(x, by, negate):
+        return viz.grids({"y": x * (1 / by) * (-1 if negate else 1)})
+
+    explorer = viz.explore(draw, x=torch.ones(1, 2), by=(1, 0, 4), negate=False)
+    explorer.controls["by"].value = 0
+    assert "ZeroDivisionError" in explorer.problem.value
+    explorer.controls["by"].value, explorer.controls["negate"].value = 4, True
+    explorer.controls["x"].fields[1].value = 8
+    assert explorer.picture.data["y"].tolist() == [[-0.25, -2]] and not explorer.problem.value
+    with pytest.raises(TypeError, match="by must be a plane, a bool or"):
+        viz.explore(draw, by="2")

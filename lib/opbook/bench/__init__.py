@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from opbook.bench import builds, pooling
+from opbook.bench import builds, checker, pooling
 from opbook.bench.measure import Result
 
 SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "pooling": pooling.run,
+    "verify": checker.run,
     "builds": builds.run,
 }
 

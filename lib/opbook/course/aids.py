@@ -25,20 +25,21 @@ class Listing:
         return f"```{self.language}\n{self.code}\n```"
 
 
-def show_source(what: Callable[..., Any] | str, containing: str = "") -> Listing:
-    """List a Python function, or part of an operator's file such as `directional_pool/rules.h`.
+def show_source(what: Callable[..., Any] | Path | str, containing: str = "") -> Listing:
+    """List a Python function, the file at a `Path`, or an operator's, such as `ncrelu/rules.h`.
 
-    The part is the top-level definition, with its comment, whose first lines hold `containing`.
+    `containing` picks the top-level definition, with its comment, whose heading holds that text.
     """
-    if not isinstance(what, str):
+    if not isinstance(what, str | Path):
         return Listing(inspect.getsource(what).rstrip(), "python")
-    text = (Path(opbook.ops.__file__).parent / what).read_text(encoding="utf-8")
+    path = what if isinstance(what, Path) else Path(opbook.ops.__file__).parent / what
+    text = path.read_text(encoding="utf-8")
     # A definition starts after a blank line, at the left margin.
     for part in re.split(r"\n\n(?=\S)", text) if containing else [text]:
         if any(
             containing in line for line in part.splitlines() if not line.startswith((" ", "//"))
         ):
-            return Listing(part.rstrip(), "python" if what.endswith(".py") else "cpp")
+            return Listing(part.rstrip(), "python" if path.suffix == ".py" else "cpp")
     raise ValueError(f"{what} defines nothing with {containing!r} in its heading")
 
 

@@ -20,6 +20,12 @@ _TENSOR = struct.Struct("Pq4q4q")
 _ABSENT = bytes(_TENSOR.size)
 
 
+def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Return an output in `x`'s layout, or contiguous if it must be viewed as four axes."""
+    layout = torch.preserve_format if x.dim() <= 4 else torch.contiguous_format
+    return torch.empty_like(x, dtype=dtype, memory_format=layout)
+
+
 def _describe(tensor: Tensor | None, device: torch.device) -> bytes:
     if tensor is None:
         return _ABSENT

@@ -27,7 +27,7 @@ class CppFunction:
     """One compiled function. Arguments are checked against its parameters on every call."""
 
     def __init__(self, library: ctypes.CDLL, definition: Definition) -> None:
-        self._definition = definition
+        self._path, self._definition = library._name, definition
         self._call = library[f"opbook_call_{definition.name}"]
         describe = library[f"opbook_describe_{definition.name}"]
         self._call.restype = describe.restype = ctypes.c_char_p
@@ -40,6 +40,10 @@ class CppFunction:
 
     def __repr__(self) -> str:
         return f"{self._definition.name}({', '.join(self._definition.parameters)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Enough for another process on this machine, such as `verify`'s worker.
+        return _reopen, (self._path, self._definition)
 
     def __call__(self, *arguments: object) -> Any:
         if not self._returns_number_or_nothing:
@@ -63,6 +67,10 @@ class CppFunction:
         if failure is not None:
             raise RuntimeError(f"{self._definition.name}: {failure.decode(errors='replace')}")
         return result.value if self._result else None
+
+
+def _reopen(path: str, definition: Definition) -> CppFunction:
+    return CppFunction(ctypes.CDLL(path), definition)
 
 
 class CppModule:

@@ -13,17 +13,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
+from opbook.toolchain.cache import cache_root
 from opbook.toolchain.errors import BuildError
 from opbook.toolchain.recipe import Recipe
-from opbook.toolchain.tools import find_ninja
+from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_ninja
 
 # `load` reads its settings from the environment and from module globals, which threads share.
-_settings_lock = threading.Lock()
+_settings_lock = threading.RLock()
 
 
 def _renew_lock() -> None:
     global _settings_lock  # a thread that held it at a fork is not there to release it
-    _settings_lock = threading.Lock()
+    _settings_lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_renew_lock)
@@ -71,13 +72,13 @@ def _environment(**settings: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _one_word_compiler(recipe: Recipe, plain: _PlainPaths) -> str:
+def _one_word_compiler(compiler: Compiler, plain: _PlainPaths) -> str:
     """`load` takes CXX for one path, so a command line is wrapped in a script."""
-    program, *arguments = recipe.compiler.command
+    program, *arguments = compiler.command
     if not arguments:
         return f"{plain(Path(program).parent)}/{Path(program).name}"
     script = plain.folder / "c++"
-    script.write_text(f'#!/bin/sh\nexec {shlex.join(recipe.compiler.command)} "$@"\n')
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(compiler.command)} "$@"\n')
     script.chmod(0o700)
     return str(script)
 
@@ -95,8 +96,8 @@ def _compiler_message(error: BaseException) -> str:
     return re.sub(ninja_chatter, "", log, flags=re.MULTILINE).strip() or log
 
 
-def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
-    """Build `recipe` in the empty folder `workshop`, and return the library's path."""
+@contextmanager
+def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[_PlainPaths]:
     ninja = find_ninja()
     with _settings_lock, ExitStack() as stack:
         # Importing the module warns when it finds nvcc but no GPU, which is no fault here.
@@ -106,20 +107,40 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
 
         parent = None if _is_plain(tempfile.gettempdir()) else "/tmp"
         plain = _PlainPaths(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent))))
-        compiler = _one_word_compiler(recipe, plain)
         settings = {
             "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(ninja.parent)]),
-            "CXX": compiler,
+            "CXX": _one_word_compiler(compiler, plain),
             # Only C functions cross between these libraries and torch, so any compiler will do.
             "TORCH_DONT_CHECK_COMPILER_ABI": "1",
         }
         folders = {"TORCH_LIB_PATH": plain(Path(cpp_extension.TORCH_LIB_PATH))}
-        if recipe.nvcc:
-            settings["CC"] = compiler  # `load` hands this one to nvcc as its host compiler
-            folders["CUDA_HOME"] = plain(recipe.nvcc.home)
+        if nvcc:
+            settings["CC"] = settings["CXX"]  # `load` hands this one to nvcc as its host compiler
+            folders["CUDA_HOME"] = plain(nvcc.home)
         stack.enter_context(_environment(**settings))
         for name, folder in folders.items():
             stack.enter_context(mock.patch.object(cpp_extension, name, folder))
+        yield plain
+
+
+@contextmanager
+def torch_build_folder() -> Iterator[Path]:
+    """Set up for your own call of `cpp_extension.load`, and give it an empty, temporary folder.
+
+    Inside the block `load` finds ninja and the compiler, as it does for opbook's own builds. Use
+    the folder's name as the extension's, because torch does not retry a name that has failed.
+    """
+    with (
+        _settings_for_load(find_compiler(), None),
+        tempfile.TemporaryDirectory(prefix="own_", dir=cache_root()) as folder,
+    ):
+        yield Path(folder)
+
+
+def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
+    """Build `recipe` in the empty folder `workshop`, and return the library's path."""
+    with _settings_for_load(recipe.compiler, recipe.nvcc) as plain:
+        from torch.utils import cpp_extension
 
         flags = [shlex.quote(flag).replace("$", "$$") for flag in recipe.flags]
         flags += [f"-iquote{plain(folder)}" for folder in recipe.quote_dirs]

@@ -1,6 +1,7 @@
 """Figures and explorers for the lessons. A figure shows itself as a cell's last expression."""
 
 from opbook.viz.charts import curves, images
+from opbook.viz.controls import explore
 from opbook.viz.examples import companion_grid, guide_example
 from opbook.viz.explorer import explore_pooling
 from opbook.viz.panels import grids
@@ -12,6 +13,7 @@ __all__ = [
     "all_directions",
     "companion_grid",
     "curves",
+    "explore",
     "explore_pooling",
     "gradient_maps",
     "grids",

@@ -37,14 +37,19 @@ def images(planes: Mapping[str, Tensor], caption: str = "", same_scale: bool = F
 
 
 def curves(
-    x: Sequence[float], lines: Mapping[str, Sequence[float]], x_label: str, y_label: str
+    x: Sequence[float],
+    lines: Mapping[str, Sequence[float]],
+    x_label: str,
+    y_label: str,
+    show_last: bool = False,
 ) -> Picture:
-    """Draw each named series over `x`. The legend gives its last value."""
+    """Draw each named series over `x`. With `show_last` the legend gives its last value."""
     figure = new_figure(7.5, 3, layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
     styles = itertools.cycle(zip((BLUE, VERMILION, GREEN, ORANGE), "os^D", strict=True))
     for (name, values), (colour, marker) in zip(lines.items(), styles, strict=False):
-        axes.plot(x, values, color=colour, marker=marker, ms=4, label=f"{name}: {values[-1]:.3g}")
+        label = f"{name}: {values[-1]:.3g}" if show_last else name
+        axes.plot(x, values, color=colour, marker=marker, ms=4, label=label)
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e8e8e8")

@@ -11,34 +11,11 @@ import torch
 from torch import Tensor
 
 from opbook.ops.directional_pool.directions import MODES
+from opbook.viz.controls import PlaneEditor
 from opbook.viz.examples import companion_grid, guide_example
 from opbook.viz.panels import draw
 from opbook.viz.pooling import gradient_panels, input_panel, output_panel
 from opbook.viz.scene import Scene
-
-
-class _PlaneEditor(widgets.VBox):  # type: ignore[misc]
-    """A number field for each cell."""
-
-    def __init__(self, title: str, plane: Tensor, step: float) -> None:
-        self._shape = plane.shape
-        layout = widgets.Layout(width="56px", margin="1px")
-        self.fields = [
-            widgets.FloatText(value, step=step, layout=layout, tooltip=f"{title}[{row}, {column}]")
-            for row, values in enumerate(plane.tolist())
-            for column, value in enumerate(values)
-        ]
-        columns = widgets.Layout(grid_template_columns=f"repeat({plane.shape[1]}, 58px)")
-        children = [widgets.Label(title), widgets.GridBox(self.fields, layout=columns)]
-        super().__init__(children, layout=widgets.Layout(margin="0 12px 0 0"))
-
-    def read(self) -> Tensor:
-        values = [field.value for field in self.fields]
-        return torch.tensor(values, dtype=torch.float64).reshape(self._shape)
-
-    def write(self, plane: Tensor) -> None:
-        for field, value in zip(self.fields, plane.flatten().tolist(), strict=True):
-            field.value = value
 
 
 class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
@@ -50,8 +27,8 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
     def __init__(self, scene: Scene) -> None:
         rows, columns = scene.x.shape
         narrow = {"layout": widgets.Layout(width="320px")}
-        self.x = _PlaneEditor("x", scene.x, step=1)
-        self.guide = _PlaneEditor("guide", scene.guide, step=0.25)
+        self.x = PlaneEditor("x", scene.x, step=1)
+        self.guide = PlaneEditor("guide", scene.guide, step=0.25)
         self.mode = widgets.Dropdown(
             options=MODES.keys(), value=scene.mode, description="mode", **narrow
         )

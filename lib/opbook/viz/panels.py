@@ -30,7 +30,7 @@ _REGION_FILL, _EMPTY_FILL = "#FBDD9D", "#F1F1F1"
 class Panel:
     title: str
     values: Tensor
-    #: `value` is shaded in blue, `gradient` diverges around zero, and `shape` shows the region.
+    #: `value` is blue, or brown below 0. `gradient` is red and blue. `shape` shows the region.
     kind: Literal["value", "gradient", "shape"] = "value"
     region: Collection[Cell] = ()
     #: Each is from a cell to a cell.
@@ -93,6 +93,11 @@ def _fill(panel: Panel, cell: Cell, value: float, scale: tuple[float, float]) ->
         # The square root keeps a small gradient visible beside a large one.
         strength = math.copysign(math.sqrt(abs(value) / (max(-low, high) or 1)), value)
         return to_rgb(colormaps["RdBu_r"](0.5 + 0.38 * strength))
+    if low < 0:  # white for zero, and brown below it
+        share = value / max(-low, high)
+        if share < 0:
+            return to_rgb(colormaps["BrBG"](0.47 + 0.27 * share))
+        low, high = 0, max(-low, high)
     return to_rgb(colormaps["Blues"](0.05 + 0.5 * max(0, (value - low) / (high - low or 1))))
 
 

@@ -105,7 +105,8 @@ def all_directions(
         panels.append(replace(panel, title=direction))
     scale = span(*(panel.values for panel in panels))
     if show == "output":  # outputs crowd the top of the range, so spend the colours there
-        scale = (min(panel.values.nanmedian().item() for panel in panels) * 2 - scale[1], scale[1])
+        middle = min(panel.values.nanmedian().item() for panel in panels)
+        scale = (max(scale[0], 2 * middle - scale[1]), scale[1])
     panels = [replace(panel, scale=scale) for panel in panels]
     caption = f"{captions[show]}\nRows are numbered downwards, and columns to the right."
     return draw(panels, f"All 12 directions. {captions[show]}", caption)

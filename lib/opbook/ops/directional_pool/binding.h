@@ -8,30 +8,14 @@ namespace opbook::pooling {
 
 enum Order { kForward, kBackward };
 
-// `tensors` holds the rule's inputs, then its outputs, then the seams. `Least` is the narrowest
-// type to compute in.
+// `Least` is the narrowest type to compute in.
 template <template <class> class Rule, class Least>
 const char* run(Order order, const Tensor* tensors, const int64_t* offsets, void* stream) {
   return report_failure([&] {
-    Job<Rule> job;
     const Direction direction = Direction::from_offsets(offsets);
-    job.direction = order == kForward ? direction : direction.reversed();
-
-    const Tensor* shape = nullptr;
-    bool has_float64 = false;
-    for (int index = 0; index < job.kInputs + job.kOutputs; ++index) {
-      const Tensor& tensor = tensors[index];
-      (index < job.kInputs ? job.in[index] : job.out[index - job.kInputs]) = tensor;
-      if (!tensor.data) continue;
-      if (shape && !tensor.same_shape(*shape)) throw Failure("the tensors differ in shape");
-      shape = &tensor;
-      has_float64 |= tensor.dtype == Dtype::float64;
-    }
-    if (!shape || shape->planes() * shape->size[2] * shape->size[3] == 0) return;
-    job.planes = shape->planes(), job.rows = shape->size[2], job.columns = shape->size[3];
-    job.seams = tensors[job.kInputs + job.kOutputs];
-
-    has_float64 ? sweep<Rule, double>(job, stream) : sweep<Rule, Least>(job, stream);
+    const Job<Rule> job(tensors, order == kForward ? direction : direction.reversed());
+    if (job.elements() == 0) return;
+    job.has_float64 ? sweep<Rule, double>(job, stream) : sweep<Rule, Least>(job, stream);
   });
 }
 

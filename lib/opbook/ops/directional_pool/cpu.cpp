@@ -16,9 +16,6 @@ constexpr int kBand = 2;  // rows that are swept together
 constexpr int64_t kWidestPatch = 128, kPatchCells = kBand * kWidestPatch;
 constexpr int64_t kCellsWorthAThread = 16384;
 
-inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Cuts a plane into patches, in the order of the sweep: whole bands, or pieces of one long band.
 struct Patches {
   int64_t rows, columns;

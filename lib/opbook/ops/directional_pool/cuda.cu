@@ -52,7 +52,7 @@ class Column {
         rows_(column < job.columns ? job.rows : 0) {
 #pragma unroll
     for (int field = 0; field < kInputs + kOutputs; ++field) {
-      const Tensor& tensor = field < kInputs ? job.in[field] : job.out[field - kInputs];
+      const Tensor& tensor = job[field];
       top_[field] = tensor.data ? tensor.plane_offset(plane) + column * tensor.stride[3] : 0;
     }
   }
@@ -174,7 +174,7 @@ __global__ void __launch_bounds__(kMostWarps<Real>* kWarp)
   for (auto& field : rings[warp]) {
     for (auto& row : field) row[lane] = 0;
   }
-  const int64_t batches = (job.rows + kBatch - 1) / kBatch;
+  const int64_t batches = ceil_div(job.rows, kBatch);
 
   for (int64_t plane = blockIdx.x; plane < job.planes; plane += gridDim.x) {
     State* const seam = static_cast<State*>(job.seams.data) + plane * job.rows;
@@ -218,18 +218,17 @@ __global__ void __launch_bounds__(kMostWarps<Real>* kWarp)
 inline int warps_per_plane(int64_t planes, int64_t columns, int most) {
   const int64_t to_fill = 16 * device_attribute(cudaDevAttrMultiProcessorCount);
   const int64_t allowed = max(min(to_fill / planes, int64_t{most}), int64_t{1});
-  const int64_t across = (columns + kWarp - 1) / kWarp, strips = (across + allowed - 1) / allowed;
-  return (across + strips - 1) / strips;
+  const int64_t across = ceil_div(columns, kWarp), strips = ceil_div(across, allowed);
+  return ceil_div(across, strips);
 }
 
 template <template <class> class Rule, class Real>
 void sweep(Job<Rule> job, void* stream) {
   using State = typename Rule<Real>::State;
   // With the tensors mirrored, the kernel always starts at the top left.
-  for (int field = 0; field < job.kInputs + job.kOutputs; ++field) {
-    Tensor& tensor = field < job.kInputs ? job.in[field] : job.out[field - job.kInputs];
-    if (job.direction.flip_rows) tensor.flip(2);
-    if (job.direction.flip_columns) tensor.flip(3);
+  for (int field = 0; field < job.kCount; ++field) {
+    if (job.direction.flip_rows) job[field].flip(2);
+    if (job.direction.flip_columns) job[field].flip(3);
   }
 
   const int edge_bytes = kEdgeRows * sizeof(State);

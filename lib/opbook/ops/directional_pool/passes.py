@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels
+from opbook.ops._native import NativeKernels, empty_like
 from opbook.ops.directional_pool.directions import DIRECTIONS, check_pool
 
 # A fused multiply-add rounds once where the reference rounds twice, and so moves near ties.
@@ -31,15 +31,10 @@ def _sweep(rule: str, direction: str, like: Tensor, *tensors: Tensor | None) -> 
     KERNELS.run(rule, like.device, [*planes, seams], first + second)
 
 
-def _empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    layout = torch.preserve_format if x.dim() <= 4 else torch.contiguous_format
-    return torch.empty_like(x, dtype=dtype, memory_format=layout)
-
-
 def allocate_forward(x: Tensor, keep_winners: bool) -> tuple[Tensor, Tensor]:
     """Return y and the winners, unwritten. Winners that are not kept are an empty tensor."""
-    winners = _empty_like(x, torch.uint8) if keep_winners else x.new_empty(0, dtype=torch.uint8)
-    return _empty_like(x), winners
+    winners = empty_like(x, torch.uint8) if keep_winners else x.new_empty(0, dtype=torch.uint8)
+    return empty_like(x), winners
 
 
 def forward(
@@ -65,8 +60,8 @@ def allocate_backward(
     """Return the gradients of x and the guide, unwritten. One not asked for is an empty tensor."""
     # Winners have x's layout, which autograd wants for x's gradient.
     like = next(t for t in (winners, x, grad_y) if t is not None)
-    grad_guide = _empty_like(guide) if for_guide and guide is not None else grad_y.new_empty(0)
-    return _empty_like(like, grad_y.dtype), grad_guide
+    grad_guide = empty_like(guide) if for_guide and guide is not None else grad_y.new_empty(0)
+    return empty_like(like, grad_y.dtype), grad_guide
 
 
 def backward(
@@ -87,7 +82,7 @@ def backward(
     wide = torch.float64 if mode == "mean" else torch.promote_types(grad_y.dtype, torch.float32)
 
     def for_guide_only() -> Tensor | None:
-        return _empty_like(grad_x, wide) if for_guide else None
+        return empty_like(grad_x, wide) if for_guide else None
 
     # The first sweep writes the guide's slope in each cell. The second turns it into the gradient,
     # and in place if it still has to be summed, because the guide is broadcast.
@@ -100,7 +95,7 @@ def backward(
         inputs = (grad_y, winners, guide, slope)
         _sweep("guided_max_backward", direction, grad_x, *inputs, grad_x, per_cell)
     else:
-        replayed = (_empty_like(grad_x, wide), for_guide_only(), slope, for_guide_only())
+        replayed = (empty_like(grad_x, wide), for_guide_only(), slope, for_guide_only())
         _sweep("mean_slopes", direction, grad_x, x, guide, grad_y, *replayed)
         _sweep("mean_backward", direction, grad_x, guide, *replayed, grad_x, per_cell)
     if is_broadcast and per_cell is not None:

@@ -1,7 +1,7 @@
 // The job that `binding.h` hands to `cpu.cpp` or `cuda.cu`: one rule, swept over every plane.
 #pragma once
 
-#include <opbook/tensor.h>
+#include <opbook/rule.h>
 
 namespace opbook::pooling {
 
@@ -27,24 +27,19 @@ struct Direction {
   }
 };
 
-// A rule's `In`, `Out` and `State` hold nothing but V, so a sweep can treat them as arrays.
-template <class V, class Members>
-OPBOOK_INLINE V& member(Members& members, int index) {
-  return reinterpret_cast<V*>(&members)[index];
-}
-
-// A tensor for each member of the rule's `In` and `Out`, in their order and all of one shape.
 // An absent input reads as ones, and an absent output is not written.
 template <template <class> class Rule>
-struct Job {
-  static constexpr int kInputs = sizeof(typename Rule<float>::In) / sizeof(float);
-  static constexpr int kOutputs = sizeof(typename Rule<float>::Out) / sizeof(float);
+struct Job : Operands<Rule> {
+  using Operands<Rule>::kInputs, Operands<Rule>::kOutputs;
   static constexpr int kFields = kInputs > kOutputs ? kInputs : kOutputs;
 
   Direction direction;
-  Tensor in[kInputs], out[kOutputs];
-  int64_t planes, rows, columns;
   Tensor seams;  // scratch memory, for the GPU alone
+  int64_t planes = this->size[0] * this->size[1], rows = this->size[2], columns = this->size[3];
+
+  // `tensors` holds the rule's inputs, then its outputs, then the seams.
+  Job(const Tensor* tensors, Direction direction)
+      : Operands<Rule>(tensors), direction(direction), seams(tensors[kInputs + kOutputs]) {}
 };
 
 }  // namespace opbook::pooling

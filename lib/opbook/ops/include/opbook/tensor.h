@@ -27,6 +27,24 @@ OPBOOK_INLINE int64_t size_of(Dtype dtype) {
   return dtype == Dtype::uint8 ? 1 : 2;
 }
 
+OPBOOK_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+OPBOOK_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+struct Position {
+  int64_t index[4];
+};
+
+// Where the element with this number lies, counting along rows.
+OPBOOK_INLINE Position position_of(int64_t element, const int64_t* size) {
+  Position at;
+  for (int axis = 3; axis >= 0; --axis) {
+    const int64_t rest = element < size[axis] ? 0 : element / size[axis];
+    at.index[axis] = element - rest * size[axis];
+    element = rest;
+  }
+  return at;
+}
+
 // Four dimensions, with strides in elements. `data` is null where Python passed None.
 struct Tensor {
   void* data;
@@ -34,15 +52,12 @@ struct Tensor {
   int64_t size[4];
   int64_t stride[4];
 
-  bool same_shape(const Tensor& other) const {
-    for (int axis = 0; axis < 4; ++axis) {
-      if (size[axis] != other.size[axis]) return false;
-    }
-    return true;
+  OPBOOK_INLINE int64_t offset(const Position& at) const {
+    return at.index[0] * stride[0] + at.index[1] * stride[1] + at.index[2] * stride[2] +
+           at.index[3] * stride[3];
   }
 
   // As (N, C, H, W), a tensor is N * C planes of H rows and W columns.
-  OPBOOK_INLINE int64_t planes() const { return size[0] * size[1]; }
   OPBOOK_INLINE int64_t plane_offset(int64_t plane) const {
     return plane / size[1] * stride[0] + plane % size[1] * stride[1];
   }

@@ -61,6 +61,9 @@ const char* call(Result (*function)(Parameters...), void** slots) {
     } catch (const std::exception& error) {
       std::snprintf(message, sizeof message, "%s", error.what());
       failure = message;
+    } catch (const char* text) {
+      std::snprintf(message, sizeof message, "%s", text);
+      failure = message;
     } catch (...) {
       failure = "a C++ exception that is not a std::exception";
     }

@@ -1,0 +1,100 @@
+"""An exercise's check: `verify` in another process, with an eye on what the answer calls."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from opbook.course.exercises import NOT_ATTEMPTED
+from opbook.verification import Input, VerificationError, verify
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARY = tuple(str(_PACKAGE / name) + os.sep for name in ("ops", "nn", "compat"))
+
+_ADVICE = {
+    "crash": "Look at every index: can it be negative, or reach the size?",
+    "hang": "Look at your loops: does each one move towards its end, for the sizes above too?",
+    "unwritten": "Look for a branch that writes nothing, a loop that stops early, or a stray +=.",
+    "changed input": "Look for a write to an input, or an index that runs past a tensor's end.",
+    "no gradient": "Look for detach(), no_grad, or a kernel outside an autograd.Function.",
+}
+
+
+class Delegated(Exception):
+    """The answer handed its work to something that the exercise is about."""
+
+
+def _mark(function: Any) -> object:
+    """What a profiler sees of a call to `function`: its code, or a built-in's name."""
+    return getattr(function, "__code__", None) or getattr(function, "__name__", None)
+
+
+@contextmanager
+def _refusing_calls(marks: frozenset[object]) -> Iterator[None]:
+    called: list[str] = []
+
+    def on_event(frame: FrameType, event: str, builtin: Any) -> None:
+        code = frame.f_code
+        if event == "call" and (code in marks or code.co_filename.startswith(_LIBRARY)):
+            called.append(code.co_name)
+        elif event == "c_call" and getattr(builtin, "__name__", "") in marks:
+            called.append(builtin.__name__)
+
+    before = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
+    if called:
+        raise Delegated(f"it calls `{called[0]}`, which does the exercise for you")
+
+
+class _Watch:
+    """Holds functions and not their code, so that it means the same after pickling."""
+
+    def __init__(self, functions: Sequence[Any]) -> None:
+        self._functions = [f.func if isinstance(f, partial) else f for f in functions]
+
+    def __call__(self) -> Any:
+        return _refusing_calls(frozenset(filter(None, map(_mark, self._functions))))
+
+
+def check(
+    name: str,
+    answer: Callable[..., Any],
+    reference: Callable[..., Any],
+    inputs: Sequence[str | Input],
+    *,
+    without: Sequence[Callable[..., Any]] = (),
+    timeout: float = 10,
+    **settings: Any,
+) -> None:
+    """Say whether the exercise is passed or not attempted, or raise with what is wrong.
+
+    The answer may not call the library's operators, `reference`, or anything in `without`. Other
+    arguments are `opbook.verify`'s. Under nbgrader, "not attempted" raises too, and earns nothing.
+    """
+    try:
+        watch = _Watch([reference, *without])
+        verify(answer, reference, inputs, isolate=True, timeout=timeout, _watch=watch, **settings)
+    except VerificationError as error:
+        mishap = error._failure.mishap
+        if mishap and Delegated.__name__ in mishap.classes:
+            reason = mishap.text.partition(": ")[2].partition("\n")[0]
+            raise AssertionError(f"{name}: not your own yet: {reason}.") from None
+        if not (
+            mishap and ("NotImplementedError" in mishap.classes or NOT_ATTEMPTED in mishap.text)
+        ):
+            if error.kind in _ADVICE:
+                error.add_note(f"\n{_ADVICE[error.kind]}")
+            raise
+        if os.environ.get("NBGRADER_EXECUTION"):
+            raise AssertionError(f"{name}: {NOT_ATTEMPTED}") from None
+        print(f"{name}: {NOT_ATTEMPTED}")
+    else:
+        print(f"{name}: passed")

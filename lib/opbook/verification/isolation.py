@@ -1,0 +1,145 @@
+"""Runs the candidate in another process, so that a crash or a hang is a result like any other."""
+
+import faulthandler
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+
+import torch
+
+from opbook.verification.cases import Case
+from opbook.verification.running import Candidate, Mishap, Outcome
+
+_START_SECONDS = 120
+_FRESH_WORKER = """
+import sys
+from multiprocessing.connection import Connection
+connection = Connection(int(sys.argv[1]))
+sys.path[:] = connection.recv()
+from opbook.verification.isolation import serve_pickled
+serve_pickled(connection)
+"""
+
+
+def can_fork() -> bool:
+    """A fork needs nothing pickled and starts at once. But where there is a GPU, autograd has
+    threads of its own and refuses to run in a fork, and macOS's libraries do not survive one."""
+    return sys.platform == "linux" and not torch.accelerator.is_available()
+
+
+def _serve(connection: Connection, candidate: Candidate) -> None:
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    connection.send(None)
+    while True:
+        try:
+            case, seconds = connection.recv()
+        except EOFError:
+            return
+        signal.alarm(int(seconds) + 5)  # ends an endless loop even if the caller has died
+        runs = candidate(case)
+        signal.alarm(0)
+        sys.stdout.flush()
+        connection.send_bytes(pickle.dumps(runs))  # `send` would put tensors in shared memory
+
+
+def serve_pickled(connection: Connection) -> None:
+    """The life of a worker that is a new interpreter."""
+    try:
+        libraries, pickled = connection.recv()
+        for library in filter(os.path.exists, libraries):
+            torch.ops.load_library(library)
+        candidate = pickle.loads(pickled)
+    except Exception as error:
+        connection.send(f"{type(error).__name__}: {error}")
+    else:
+        _serve(connection, candidate)
+
+
+class Isolated:
+    """Calls a `Candidate` in a worker process, and starts another when that one is lost."""
+
+    def __init__(self, candidate: Candidate, seconds: float) -> None:
+        self.seconds = seconds
+        self._candidate = candidate
+        self._worker: tuple[Connection, int, Callable[[], int]] | None = None
+
+    def __call__(self, case: Case) -> dict[str, Outcome] | Mishap:
+        connection = self._worker[0] if self._worker else self._start()
+        try:
+            connection.send((case, self.seconds))
+            if not connection.poll(self.seconds):
+                self.close()
+                return Mishap("hang", f"did not finish in {self.seconds:g} s")
+            runs: dict[str, Outcome] | Mishap = pickle.loads(connection.recv_bytes())
+        except (EOFError, OSError):
+            status = self.close()
+            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            return Mishap("crash", f"ended its process with {how}")
+        if isinstance(runs, Mishap) and self._candidate.description.device.type == "cuda":
+            self.close()  # after a fault on the GPU, every later call in that process fails too
+        return runs
+
+    def close(self) -> int:
+        """End the worker, and return its exit status."""
+        if self._worker is None:
+            return 0
+        (connection, pid, wait), self._worker = self._worker, None
+        os.kill(pid, signal.SIGKILL)
+        connection.close()
+        return wait()
+
+    def _start(self) -> Connection:
+        ours, theirs = Pipe()
+        with theirs:
+            self._fork(ours, theirs) if can_fork() else self._spawn(ours, theirs)
+        try:
+            problem = ours.recv() if ours.poll(_START_SECONDS) else "it did not start in time"
+        except (EOFError, OSError):
+            problem = "it ended while starting"
+        if problem:
+            raise RuntimeError(f"isolate=True could not load the candidate in a worker: {problem}")
+        return ours
+
+    def _fork(self, ours: Connection, theirs: Connection) -> None:
+        sys.stdout.flush()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # about threads, dealt with below
+            pid = os.fork()
+        if pid:
+            self._worker = ours, pid, lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            return
+        try:
+            ours.close()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            # OpenMP's pool belongs to a thread, and this one's did not survive the fork. It would
+            # wait for it forever. A new thread gets a new pool.
+            thread = threading.Thread(target=_serve, args=(theirs, self._candidate))
+            thread.start()
+            thread.join()
+        finally:
+            os._exit(0)
+
+    def _spawn(self, ours: Connection, theirs: Connection) -> None:
+        try:
+            import cloudpickle
+
+            pickled = cloudpickle.dumps(self._candidate)
+        except Exception as error:
+            raise TypeError(
+                f"isolate=True needs cloudpickle here, and a candidate that it can pickle: {error}"
+            ) from error
+        command = [sys.executable, "-c", _FRESH_WORKER, str(theirs.fileno())]
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+        self._worker = ours, process.pid, process.wait
+        theirs.close()
+        ours.send([str(Path(folder).absolute()) for folder in sys.path])
+        ours.send((sorted(torch.ops.loaded_libraries), pickled))

@@ -1,0 +1,41 @@
+"""Plausible mistakes, each as (text in the lesson, what a person might have written)."""
+
+#: For each exercise, wrong answers that its check must fail.
+WRONG_ANSWERS = {
+    "00-gate": [
+        ("(1 - guide) * x", "x"),
+        ("guide * m + (1 - guide) * x", "torch.lerp(x, m, guide)"),
+    ],
+    "00-running-sum": [("y[i] = sum += x[i]", "y[i] += sum += x[i]")],
+    "00-look-ahead": [("i >= 0", "i > 0")],
+    "01-row-sums": [("n * stride_n + c * stride_c", "n * stride_n + c")],
+    "01-leaky-backward": [("x > 0, grad_y", "x >= 0, grad_y")],
+    "01-any-rank": [("axis = axes - 1; axis >= 0; --axis", "axis = 0; axis < axes; ++axis")],
+    "02-any-quadrant": [
+        ("values.flip(-2, -1)", "values"),
+        ("return x.flip", "return directional_pool(x, direction='bottom_right')  # "),
+    ],
+    "02-octant": [(" && j + 1 < W", "")],
+    "02-two-sweeps": [("if (cell % W > 0)", "if (cell > 0)")],
+    "03-one-gate": [("(m - x) * G", "m * G")],
+    "03-row-backward": [("x[j] >= x[best]", "x[j] > x[best]")],
+    "03-gather": [("winner[cell + W] == 2", "winner[cell + W] != 0")],
+    "04-plain-mean": [
+        ("torch.ones_like(x).cumsum(-1).cumsum(-2)", "torch.ones_like(x).cumsum(-1)")
+    ],
+    "04-select-backwards": [("key[best[cell + W]] >", "key[best[cell + W]] >=")],
+    "04-soft-select": [("key.double().exp()", "(key - key.max()).exp()")],
+    "05-empty-maximum": [("-torch.inf", "0")],
+    "05-tail": [("for (; i < n; ++i) sums[0] += x[i];", "")],
+    "05-softmax": [("x - x.amax(-1, keepdim=True) if x.numel() else x", "x")],
+}
+
+#: For each lesson, a slip in the kernel that it builds, which must stop the lesson.
+BROKEN_KERNELS = {
+    "00_start_here": ("y[i - 1] > x[i] ? y[i - 1]", "x[i - 1] > x[i] ? x[i - 1]"),
+    "01_first_operator": ("value < 0 ? row[C + c] : 0", "row[C + c]"),
+    "02_directional_pooling": ("std::max(m, y[a * W + b])", "std::max(m, x[a * W + b])"),
+    "03_gradient_maps": ("y[cell - up * W - left] > m", "y[cell - up * W - left] >= m"),
+    "04_landmark_features": ("- g * g * D[c - row - 1]", "- g * D[c - row - 1]"),
+    "05_verifying": ("grad[cell] *= 1 - guide[cell];", ""),
+}

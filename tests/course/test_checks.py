@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+import opbook
+from opbook.course import check
+from opbook.verification import shrinking
+
+
+def reference(x):
+    return torch.cat([x.relu(), -(-x).relu()], 1)
+
+
+def right(x):
+    return torch.cat([x * (x > 0), x * (x < 0)], 1)
+
+
+def blank(x):
+    raise NotImplementedError
+
+
+def hides_its_call(x):
+    try:
+        return reference(x)
+    except Exception:
+        return right(x)
+
+
+def run(answer, **settings):
+    check("it", answer, reference, ["N C"], **{"level": "forward"} | settings)
+
+
+def test_passed_and_not_attempted(capsys):
+    run(right)
+    run(blank)
+    assert capsys.readouterr() == ("it: passed\nit: not attempted\n", "")
+
+
+def test_under_grading_an_unsolved_exercise_raises(monkeypatch):
+    monkeypatch.setenv("NBGRADER_EXECUTION", "autograde")
+    run(right)
+    with pytest.raises(AssertionError, match="it: not attempted"):
+        run(blank)
+
+
+@pytest.mark.parametrize(
+    ("answer", "called"),
+    [
+        (reference, "reference"),
+        (hides_its_call, "reference"),
+        (lambda x: opbook.ops.ncrelu(x), "ncrelu"),
+        (lambda x: torch.ops.opbook.ncrelu(x, "native"), ""),
+        (lambda x: torch.cat([x.clamp(min=0), x.clamp(max=0)], 1), "clamp"),
+    ],
+)
+def test_an_answer_that_hands_the_work_on_fails(answer, called):
+    opbook.ops.ncrelu(torch.ones(1, 1))  # built here, so that the check does not wait for it
+    with pytest.raises(AssertionError, match=f"not your own yet: it calls `{called}"):
+        run(answer, without=[torch.clamp])
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("*(volatile int*)8 = 1;", "Look at every index"),
+        ("for (volatile int i = 0;;) i = i;", "Look at your loops"),
+    ],
+)
+def test_a_crash_or_an_endless_loop_gets_advice(body, advice, monkeypatch):
+    monkeypatch.setattr(shrinking, "_SECONDS", 0)
+    module = opbook.load_cpp(f"void answer() {{ {body} }}")
+    with pytest.raises(opbook.VerificationError, match=advice):
+        run(lambda x: module.answer(), timeout=1)

@@ -1,0 +1,117 @@
+"""Long sweeps that run every lesson: unsolved, with wrong answers, and with a broken kernel."""
+
+import itertools
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
+
+from opbook.course.edition import write_course
+from opbook.course.exercises import exercise_id, lessons_folder, skeleton_of, solutions
+from tests.course.slips import BROKEN_KERNELS, WRONG_ANSWERS
+
+every_lesson = pytest.mark.parametrize(
+    "path", sorted(lessons_folder().glob("*.ipynb")), ids=lambda path: path.stem
+)
+
+# A first cell that notes what each shown figure holds, and each call of torch's `load`.
+SPY = """
+import opbook.viz, torch.utils.cpp_extension as _extension
+_shown, _loads, _load, _as_png = [], [], _extension.load, opbook.viz.Picture._repr_png_
+_extension.load = lambda **arguments: _loads.append(arguments) or _load(**arguments)
+opbook.viz.Picture._repr_png_ = lambda picture: _shown.append(picture.data) or _as_png(picture)
+"""
+# The guide example in top_left and max mode, worked by hand.
+VERDICT = """
+_grad_x = [[1] * 5, [1] * 5, [1, 2, 0, 1, 1], [1] * 5, [1] * 5]
+_figures = [{title: t.tolist() for title, t in data.items()} for data in _shown]
+assert any(
+    any(title.startswith("y") and rows == [[1] * 5] * 5 for title, rows in figure.items())
+    and any("gradient" in title and rows == _grad_x for title, rows in figure.items())
+    for figure in _figures
+), "no figure shows pooling and its gradient map on the guide example"
+assert any("opbook_exports" in a["sources"][0] for a in _loads), "the lesson builds no cell"
+for _explorer in [w for w in Out.values() if hasattr(w, "controls")]:
+    for _control in filter(lambda c: hasattr(c, "value"), _explorer.controls.values()):
+        _is_slider = hasattr(_control, "max")
+        _values = range(_control.min, _control.max + 1) if _is_slider else (False, True)
+        for _control.value in _values:
+            assert not _explorer.problem.value, _explorer.problem.value
+"""
+
+
+def execute(notebook, folder, **options):
+    resources = {"metadata": {"path": folder}}
+    return NotebookClient(notebook, resources=resources, timeout=300, **options).execute()
+
+
+def text_of(cell):
+    return "".join(output.get("text", "") for output in cell.outputs)
+
+
+def test_every_exercise_and_lesson_has_its_slips():
+    assert WRONG_ANSWERS.keys() == dict(solutions()).keys()
+    assert BROKEN_KERNELS.keys() == {path.stem for path in lessons_folder().glob("*.ipynb")}
+
+
+@pytest.mark.full
+@every_lesson
+def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "cold"))
+    list(write_course(tmp_path))
+    notebook = nbformat.read(tmp_path / path.name, as_version=4)
+    notebook.cells = [
+        nbformat.v4.new_code_cell(SPY),
+        *notebook.cells,
+        nbformat.v4.new_code_cell(VERDICT),
+    ]
+    cells = execute(notebook, tmp_path).cells
+    for answer, checked in itertools.pairwise(cells):
+        if name := exercise_id(answer):
+            assert text_of(checked) == f"{name}: not attempted\n"
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert not [output for output in outputs if output.get("name") == "stderr"]
+
+
+@pytest.mark.full
+@every_lesson
+def test_only_the_solution_passes_each_check(path):
+    notebook = nbformat.read(path, as_version=4)
+    cells, expected = [], {}
+    for answer, checked in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
+        if name := exercise_id(answer):
+            tries = [(skeleton_of(answer.source), "not attempted")]
+            for right, wrong in WRONG_ANSWERS[name]:
+                assert answer.source.count(right) == 1, (name, right)
+                tries.append((answer.source.replace(right, wrong), "fails"))
+            for source, verdict in [*tries, (answer.source, "passed")]:
+                cells += map(nbformat.v4.new_code_cell, (source, checked.source))
+                expected[len(cells) - 1] = name, verdict
+        elif "nbgrader" not in answer.metadata:
+            cells.append(answer)
+    notebook.cells = cells
+    for index, cell in enumerate(execute(notebook, path.parent, allow_errors=True).cells):
+        errors = [
+            output.ename for output in cell.get("outputs", []) if output.output_type == "error"
+        ]
+        name, verdict = expected.get(index, (cell.source, None))
+        if verdict == "fails":
+            assert errors in (["VerificationError"], ["AssertionError"]), name
+        else:
+            assert not errors, name
+            assert verdict is None or text_of(cell) == f"{name}: {verdict}\n"
+
+
+@pytest.mark.full
+@every_lesson
+def test_a_lesson_fails_when_its_kernel_is_broken(path):
+    notebook = nbformat.read(path, as_version=4)
+    # Without the exercises, so that it is the lesson's own assertions that notice.
+    notebook.cells = [cell for cell in notebook.cells if "nbgrader" not in cell.metadata]
+    right, wrong = BROKEN_KERNELS[path.stem]
+    [kernel] = [c for c in notebook.cells if c.source.startswith("%%cpp") and right in c.source]
+    kernel.source = kernel.source.replace(right, wrong)
+    with pytest.raises(CellExecutionError) as caught:
+        execute(notebook, path.parent)
+    assert caught.value.ename in ("AssertionError", "VerificationError")

@@ -1,0 +1,195 @@
+"""What `verify` tries, what it says, and what it refuses."""
+
+import math
+import pickle
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opbook import Input, VerificationError, verify
+from opbook.verification import make_tensor
+from opbook.verification.tensors import LAYOUTS
+from tests.verification.gallery import BUGS, double, function, memory
+
+
+def calls_of(inputs, **settings):
+    """What the candidate was given in each call, and each upstream gradient."""
+    calls, upstream = [], []
+
+    def forward(*tensors):
+        calls.append(tensors)
+        return 2 * tensors[0]
+
+    def backward(grad, *tensors):
+        upstream.append(grad)
+        return 2 * grad, *[None] * (len(tensors) - 1)
+
+    report = verify(function(forward, backward), lambda x, *_: 2 * x, inputs, **settings)
+    return calls, upstream, report
+
+
+def test_the_plan_covers_sizes_layouts_and_values():
+    calls, upstream, _ = calls_of(["N C H W", "N 1 H W"])
+    xs = [x for x, _ in calls]
+    assert all(guide.shape == x[:, :1].shape for x, guide in calls if x.shape[1])
+    for axis in range(4):
+        assert {0, 1, 15, 17, 31, 32, 33, 257, 1025} <= {x.shape[axis] for x in xs}
+    assert not any(sorted(x.shape)[-2] > 64 for x in xs)  # one long axis at a time
+    assert {x.dtype for x in xs} == {torch.float32, torch.float64}
+    for tensors in (xs, [guide for _, guide in calls], upstream):
+        assert any(t.storage_offset() for t in tensors)
+        assert {0, 1, 2} <= {t.stride(-1) for t in tensors}
+    assert any(x.stride(1) == 1 < x.stride(3) and guide.is_contiguous() for x, guide in calls)
+    large = [x for x in xs if x.numel() > 100]
+    assert any((x < 0).all() for x in large) and any((x == 0).sum() > 20 for x in large)
+    assert all(x.isfinite().all() for x in xs)
+
+
+def test_a_rich_description_is_kept_to():
+    inputs = [
+        Input("N 2*C+1", range=(0.5, 2)),
+        Input("K 3", dtype=torch.int32, range=(0, 4)),
+        Input("", grad=False),
+    ]
+    sizes = {"N": (2, 40), "K": 6}
+    calls, _, report = calls_of(inputs, sizes=sizes, dtypes=[torch.bfloat16], nonfinite=True)
+    assert {len(x) for x, _, _ in calls} >= {2, 40}
+    for x, index, scalar in calls:
+        assert 2 <= len(x) <= 40 and x.shape[1] % 2 and x.dtype == torch.bfloat16
+        assert ((x >= 0.5) & (x <= 2) | ~x.isfinite()).all()
+        assert (
+            index.shape == (6, 3)
+            and index.dtype == torch.int32
+            and 0 <= index.min() <= index.max() <= 4
+        )
+        assert scalar.shape == () and not scalar.requires_grad
+    assert any(x.isnan().any() for x, _, _ in calls) and any(x.isinf().any() for x, _, _ in calls)
+    assert "gradients of x1, x2" in report.not_tried
+
+
+def test_the_seed_decides_everything():
+    def fingerprint(seed):
+        calls = calls_of(["N C"], level="forward", seed=seed)[0]
+        return [(x.shape, x.sum().item()) for (x,) in calls]
+
+    state = torch.get_rng_state()
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
+    assert torch.equal(state, torch.get_rng_state())
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.parametrize(
+    ("name", "passes", "fails", "not_tried"),
+    [
+        ("ignores the upstream gradient", "forward", "gradients", "gradients of x"),
+        ("ignores the storage offset", "gradients", "layouts", "layouts: "),
+        ("saves for backward in a global", "layouts", "full", "two calls in flight"),
+    ],
+)
+def test_a_level_asks_for_less_and_says_so(name, passes, fails, not_tried):
+    bug = BUGS[name]
+    report = verify(bug.candidate, bug.reference, bug.inputs, level=passes)
+    assert not_tried in repr(report).partition("Not tried:")[2]
+    with pytest.raises(VerificationError):
+        verify(bug.candidate, bug.reference, bug.inputs, level=fails)
+
+
+def test_runs_may_differ_on_request():
+    bug = BUGS["adds in another order each run"]
+    report = verify(bug.candidate, bug.reference, bug.inputs, repeatable=False)
+    assert "runs that repeat bit for bit" in report.not_tried
+
+
+def test_a_failure_is_small_and_shown_as_text(device):
+    with pytest.raises(VerificationError) as caught, torch.no_grad():
+        verify(
+            lambda x, guide: x * memory(guide),
+            lambda x, guide: x * guide,
+            ["H W"] * 2,
+            device=device,
+        )
+    error = caught.value
+    assert error.conditions == ("`guide` is not contiguous",)
+    assert error.inputs["guide"].shape == (2, 2) and error.inputs["x"].is_contiguous()
+    assert error.inputs["x"].device.type == device.type
+    assert all(word in str(error) for word in ("expected", "got", "difference", "To reproduce"))
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_a_tenth_of_a_percent_is_caught_at_any_scale_and_in_a_long_sum(scale, dtype, device):
+    def total(x):
+        return scale * x.sum(-1)
+
+    settings = {
+        "sizes": {"N": 2, "C": 100_000},
+        "level": "forward",
+        "dtypes": [dtype],
+        "device": device,
+    }
+    with pytest.raises(VerificationError):
+        verify(lambda x: 1.001 * total(x), total, ["N C"], **settings)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "kind", "words"),
+    [
+        (lambda x: x.tolist(), "exception", "must return a tensor"),
+        (lambda x: (2 * x, x), "shape", "returned output 0, output 1"),
+        (lambda x: 1 / 0, "exception", "ZeroDivisionError"),
+        (lambda x: 2 * x * math.nan, "values", "is wrong"),
+    ],
+)
+def test_odd_results_fail(candidate, kind, words):
+    with pytest.raises(VerificationError, match=words) as caught:
+        verify(candidate, double, ["N"])
+    assert caught.value.kind == kind
+
+
+def test_what_the_reference_refuses_is_reported_and_cannot_make_a_pass():
+    report = verify(lambda x: x.max(0).values, lambda x: x.amax(0), ["N"], level="forward")
+    assert any("the reference raised (N = 0)" in line for line in report.not_tried)
+    with pytest.raises(ValueError, match=r"cases could be tried.*It said: ."):
+        verify(*[lambda x: x @ torch.ones(3, 3)] * 2, ["N C"])
+    with pytest.raises(ValueError, match="Nothing was compared"):
+        verify(double, lambda x: x * math.nan, ["N"], level="forward")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"inputs": "N C"}, "inputs must be a list"),
+        ({"inputs": ["N, C"]}, "'N,' in 'N, C' is no axis"),
+        ({"inputs": [(2, 3)]}, "shape must be a string"),
+        ({"inputs": ["9999 9999"]}, "at most 4,194,304 elements"),
+        ({"level": "all"}, "level must be one of"),
+        ({"sizes": {"M": 2}}, r"sizes names 'M', but the inputs use only \['N'\]"),
+        ({"sizes": {"N": (3, 2)}}, "must be a size or"),
+        ({"dtypes": [torch.int32]}, "dtypes must be a list of floating"),
+        ({"options": {"mode": "max"}}, "must be a list of choices"),
+        ({"timeout": 0}, "timeout positive"),
+    ],
+)
+def test_bad_arguments_are_named(settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        verify(double, double, **{"inputs": ["N"]} | settings)
+
+
+@given(st.text("NC²2 0*+_-,é", max_size=8))
+def test_a_shape_is_understood_or_refused(text):
+    try:
+        described = Input(text)
+    except ValueError:
+        return
+    assert len(described.shape_for(dict.fromkeys(described.size_names(), 2))) == len(text.split())
+
+
+@given(st.lists(st.integers(0, 4), max_size=5), st.sampled_from(list(LAYOUTS)))
+def test_a_layout_keeps_the_values_and_room_for_a_dense_read(shape, layout):
+    tensor, plain = make_tensor(shape, layout=layout), make_tensor(shape)
+    assert tensor.shape == plain.shape and plain.is_contiguous()
+    assert layout.startswith("expanded") or torch.equal(tensor, plain)
+    assert memory(tensor).shape == tensor.shape
