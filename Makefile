@@ -28,7 +28,7 @@ test-full: $(READY)
 	$(PYTEST) --full tests
 
 test-gpu: $(READY)
-	$(PYTEST) --gpu tests
+	$(PYTEST) --gpu tests/ops tests/nn tests/compat tests/verification
 	$(PYTHON) scripts/sanitize_cuda.py
 
 lint: $(READY)

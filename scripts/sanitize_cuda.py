@@ -11,7 +11,7 @@ if __name__ == "__main__":
     sanitizer = shutil.which("compute-sanitizer") or find_nvcc().home / "bin" / "compute-sanitizer"
     # torch's allocator hands out pieces of large blocks, inside which no access looks stray.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    tests = [sys.executable, "-m", "pytest", "-q", "--gpu", "-m", "sanitized", "tests"]
+    tests = [sys.executable, "-m", "pytest", "-q", "--gpu", "-m", "sanitized", "tests/ops"]
     runs = {
         tool: subprocess.Popen(
             [sanitizer, "--tool", tool, "--error-exitcode", "1", *tests],

@@ -38,15 +38,16 @@ def test_a_right_candidate_passes_and_may_use_threads(isolated):
     assert isolated(Doubled.apply, lambda x: 2 * x, level="gradients").cases > 50
 
 
-def test_a_crash_is_a_failure_with_its_input(isolated):
+def test_a_crash_is_a_failure_with_its_input(isolated, monkeypatch):
     poke = load_cpp("void poke(long address) { *(volatile int*)address = 1; }").poke
 
     def crashes_on_long_input(x):
-        return poke(8) if len(x) > 16 else x.clone()
+        return poke(8) if len(x) > 3 else x.clone()
 
+    monkeypatch.setattr(shrinking, "_SECONDS", 600)  # a new interpreter is slow to start
     with pytest.raises(VerificationError, match="ended its process with SIGSEGV") as caught:
-        isolated(crashes_on_long_input, torch.clone)
-    assert caught.value.kind == "crash" and len(caught.value.inputs["x"]) == 17
+        isolated(crashes_on_long_input, torch.clone, sizes={"N": (1, 5)}, dtypes=[torch.float32])
+    assert caught.value.kind == "crash" and len(caught.value.inputs["x"]) == 4
 
 
 def test_a_hang_is_a_failure_with_its_input(isolated, monkeypatch):

@@ -138,7 +138,7 @@ def test_a_tenth_of_a_percent_is_caught_at_any_scale_and_in_a_long_sum(scale, dt
     ("candidate", "kind", "words"),
     [
         (lambda x: x.tolist(), "exception", "must return a tensor"),
-        (lambda x: (2 * x, x), "shape", "returned output 0, output 1"),
+        (lambda x: (2 * x, x), "shape", "returned 2 tensors, and not 1"),
         (lambda x: 1 / 0, "exception", "ZeroDivisionError"),
         (lambda x: 2 * x * math.nan, "values", "is wrong"),
     ],

@@ -39,7 +39,9 @@ def _mismatch(case: Case, got: Outcome, expected: Outcome) -> Failure | None:
             case, "changed input", name, f"the candidate changed {name}, or memory beside it"
         )
     if got.outputs.keys() != expected.outputs.keys():
-        text = f"the candidate returned {', '.join(got.outputs)}, and not {', '.join(expected.outputs)}"
+        text = f"the candidate returned {len(got.outputs)} tensors, and not {len(expected.outputs)}"
+        if len(got.outputs) == len(expected.outputs):
+            text = "one function returned a tensor, and the other a tuple"
         return Failure(case, "shape", "output", text)
     has_gradients = any(t.any() for n, t in expected.results.items() if n not in expected.outputs)
     for name, (device, is_tracked) in expected.outputs.items():

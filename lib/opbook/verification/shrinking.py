@@ -168,7 +168,7 @@ class Shrinker:
         return f"{first} is {'greater' if a > b else 'less'} than {second}"
 
     def _size_condition(self, name: str) -> Iterator[str]:
-        """Yield the first simple rule that tells this axis's failing sizes from its passing ones."""
+        """Yield the first simple rule that tells this axis's failing sizes from the rest."""
         case, size = self._case, self._case.sizes[name]
         probes = [
             case.resized(**{name: n}) for n in sorted({*_PROBED_SIZES, size - 1, size, size + 1})
