@@ -6,7 +6,10 @@ WRONG_ANSWERS = {
         ("(1 - guide) * x", "x"),
         ("guide * m + (1 - guide) * x", "torch.lerp(x, m, guide)"),
     ],
-    "00-running-sum": [("y[i] = sum += x[i]", "y[i] += sum += x[i]")],
+    "00-running-sum": [
+        ("y[i] = sum += x[i]", "y[i] += sum += x[i]"),
+        ("sum += x[i]", "y[i - 1] + x[i]"),
+    ],
     "00-look-ahead": [("i >= 0", "i > 0")],
     "01-row-sums": [("n * stride_n + c * stride_c", "n * stride_n + c")],
     "01-leaky-backward": [("x > 0, grad_y", "x >= 0, grad_y")],
@@ -25,7 +28,10 @@ WRONG_ANSWERS = {
     ],
     "04-select-backwards": [("key[best[cell + W]] >", "key[best[cell + W]] >=")],
     "04-soft-select": [("key.double().exp()", "(key - key.max()).exp()")],
-    "05-empty-maximum": [("-torch.inf", "0")],
+    "05-empty-maximum": [
+        ("-torch.inf", "0"),
+        ("return torch.cat", "return x.amax(1) if x.shape[1] else x.new_zeros(len(x))  # "),
+    ],
     "05-tail": [("for (; i < n; ++i) sums[0] += x[i];", "")],
     "05-softmax": [("x - x.amax(-1, keepdim=True) if x.numel() else x", "x")],
 }

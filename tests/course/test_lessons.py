@@ -69,7 +69,7 @@ def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monk
     cells = execute(notebook, tmp_path).cells
     for answer, checked in itertools.pairwise(cells):
         if name := exercise_id(answer):
-            assert text_of(checked) == f"{name}: not attempted\n"
+            assert text_of(checked).startswith(f"{name}: not attempted")
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
 
@@ -100,7 +100,7 @@ def test_only_the_solution_passes_each_check(path):
             assert errors in (["VerificationError"], ["AssertionError"]), name
         else:
             assert not errors, name
-            assert verdict is None or text_of(cell) == f"{name}: {verdict}\n"
+            assert verdict is None or text_of(cell).startswith(f"{name}: {verdict}")
 
 
 @pytest.mark.full

@@ -240,7 +240,10 @@ BUGS = {
         lambda x: torch.where(x > 0, x, 0), torch.relu, ROWS, {"nonfinite": True}, says="holds NaN"
     ),
     "computes float64 in float32": Pair(
-        lambda x: x.float().tanh().to(x.dtype), torch.tanh, ROWS, says="the dtype is float64"
+        lambda x: x.float().tanh().to(x.dtype),
+        torch.tanh,
+        ROWS,
+        says="A float32 tensor or constant",
     ),
     "always returns float32": Pair(lambda x: 2 * x.float(), double, ROWS, kind="dtype"),
     "has a constant that is 0.1% off": Pair(lambda x: x.sum(-1) * 1.001, row_sum, ROWS),

@@ -149,9 +149,36 @@ def test_odd_results_fail(candidate, kind, words):
     assert caught.value.kind == kind
 
 
+def test_an_infinite_output_is_compared_but_an_overflow_is_not():
+    with pytest.raises(VerificationError):
+        verify(torch.clone, lambda x: x.masked_fill(x < -1, -math.inf), ["N"], level="forward")
+    positive = [Input("N", range=(50, 100), grad=False)]
+    verify(torch.clone, lambda x: x.exp().log(), positive, dtypes=[torch.float32])
+
+
+def test_a_reference_may_be_a_module_work_in_place_or_have_sparse_gradients():
+    def normalized(x):
+        return (x - x.mean(0)) / (x.var(0, correction=0) + 1e-5).sqrt()
+
+    report = verify(normalized, torch.nn.BatchNorm1d(4), ["N 4"], dtypes=[torch.float32])
+    assert "parameters that are not inputs" in report.not_tried[-1]
+    verify(torch.relu, torch.relu_, ["N"], level="gradients")
+    embedding = torch.nn.functional.embedding
+    inputs = [Input("N", dtype=torch.int64, range=(0, 6)), "7 3"]
+    report = verify(
+        lambda i, w: w[i], lambda i, w: embedding(i, w, sparse=True), inputs, level="gradients"
+    )
+    assert "i: int64, from 0 to 6 only" in report.tried
+    with pytest.raises(ValueError, match=r"range must lie in -128\.\.127"):
+        Input("N", dtype=torch.int8, range=(0, 200))
+
+
 def test_what_the_reference_refuses_is_reported_and_cannot_make_a_pass():
     report = verify(lambda x: x.max(0).values, lambda x: x.amax(0), ["N"], level="forward")
-    assert any("the reference raised (N = 0)" in line for line in report.not_tried)
+    assert any(
+        "reference raised, first IndexError" in line and "(N = 0)" in line
+        for line in report.not_tried
+    )
     with pytest.raises(ValueError, match=r"cases could be tried.*It said: ."):
         verify(*[lambda x: x @ torch.ones(3, 3)] * 2, ["N C"])
     with pytest.raises(ValueError, match="Nothing was compared"):

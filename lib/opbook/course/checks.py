@@ -95,6 +95,6 @@ def check(
             raise
         if os.environ.get("NBGRADER_EXECUTION"):
             raise AssertionError(f"{name}: {NOT_ATTEMPTED}") from None
-        print(f"{name}: {NOT_ATTEMPTED}")
+        print(f"{name}: {NOT_ATTEMPTED}{' in backward' * ('in backward,' in mishap.text)}")
     else:
         print(f"{name}: passed")

@@ -29,7 +29,7 @@ class Input:
     Args:
         shape: Axes with spaces between, such as `"N 1 H W"`. Equal names are equal sizes, and an
             axis may be a sum or product such as `2*C+1`. The empty string is a scalar.
-        range: The least and the greatest value. Both ends are tried.
+        range: The least and the greatest value. Both ends are tried. Integers default to -9..9.
         dtype: A dtype of its own. By default it takes each of the dtypes under test.
         grad: Whether its gradient is compared.
     """
@@ -55,6 +55,11 @@ class Input:
             is_pair = isinstance(self.range, Sequence) and len(self.range) == 2
             if not (is_pair and -math.inf < self.range[0] <= self.range[1] < math.inf):
                 raise ValueError(f"range must be a finite (least, greatest), but got {self.range}")
+            if self.dtype is not None and self.dtype in _WHOLE[1:]:
+                limits = torch.iinfo(self.dtype)  # values are drawn in float64
+                low, high = max(limits.min, -(2**53)), min(limits.max, 2**53)
+                if not low <= self.range[0] <= self.range[1] <= high:
+                    raise ValueError(f"range must lie in {low}..{high}, but got {self.range}")
 
     @property
     def has_gradient(self) -> bool:

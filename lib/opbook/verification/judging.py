@@ -70,6 +70,14 @@ def _is_poison(tensor: Tensor) -> Tensor:
     return tensor == (True if tensor.dtype == torch.bool else torch.iinfo(tensor.dtype).max)
 
 
+def _likely_cause(expected: Tensor, got: Tensor, wrong: Tensor) -> str:
+    if _is_poison(got)[wrong].any():
+        return ". It may have been computed so, or come from memory that was never written"
+    if expected.dtype == torch.float64 and torch.allclose(got[wrong], expected[wrong], 1e-6, 0):
+        return ", by about the rounding of float32. A float32 tensor or constant may have crept in"
+    return ""
+
+
 @dataclass
 class Judge:
     candidate: Callable[[Case], dict[str, Outcome] | Mishap]
@@ -122,8 +130,13 @@ class Judge:
                 unwritten,
             )
         if wrong.any():
-            hint = ": was all of its memory written?" if unwritten.any() else ""
-            return "values", f"is wrong{hint}", wanted, poisoned, wrong
+            return (
+                "values",
+                f"is wrong{_likely_cause(wanted, poisoned, wrong)}",
+                wanted,
+                poisoned,
+                wrong,
+            )
         for run, kind, text in (
             ("plain", "values", "is wrong"),
             ("again", "unrepeatable", "differs between two runs on the same inputs"),

@@ -13,7 +13,7 @@ from opbook.verification.cases import Case, value_kinds
 from opbook.verification.description import FLOATING, Description
 from opbook.verification.judging import Failure
 from opbook.verification.reproducing import reproduction
-from opbook.verification.tensors import LAYOUTS
+from opbook.verification.tensors import LAYOUTS, whole_range
 
 _WINDOW = 6  # the most rows and columns that are shown
 
@@ -50,6 +50,10 @@ class Report:
             *(f"{name}: {_listed(map(repr, c))}" for name, c in description.options.items()),
             "changed inputs, and output that was never written",
         ]
+        for name, each in zip(description.names, description.inputs, strict=True):
+            if each.dtype and not each.dtype.is_floating_point:
+                low, high = each.range or whole_range(each.dtype)
+                tried.append(f"{name}: {_listed([each.dtype])}, from {low} to {high} only")
         not_tried = []
         if others := [dtype for dtype in FLOATING if dtype not in dtypes]:
             not_tried.append(_listed(others))
@@ -69,7 +73,9 @@ class Report:
         ):
             (tried if was_tried else not_tried).append(text)
         if not description.nonfinite:
-            not_tried.append("NaN and infinities, in inputs or in the reference's results")
+            not_tried.append(
+                "NaN and infinities as inputs; NaN and overflow in the reference's results"
+            )
         for reason in dict.fromkeys(reason for _, reason in left_out):
             cases = [case for case, why in left_out if why == reason]
             lost = [
@@ -78,7 +84,7 @@ class Report:
             not_tried.append(
                 f"{len(cases)} cases {reason}" + (f" ({'; '.join(lost)})" if lost else "")
             )
-        not_tried.append("second derivatives")
+        not_tried.append("second derivatives, and gradients of parameters that are not inputs")
         return cls(description.level, len(passed), tuple(tried), tuple(not_tried))
 
     def __repr__(self) -> str:
@@ -146,11 +152,7 @@ class VerificationError(AssertionError):
         cls, failure: Failure, conditions: Sequence[str], description: Description
     ) -> "VerificationError":
         case = failure.case
-        lines = [
-            failure.text[0].upper()
-            + failure.text[1:]
-            + "." * (failure.mishap is None and not failure.text.endswith("?"))
-        ]
+        lines = [failure.text[0].upper() + failure.text[1:] + ("" if failure.mishap else ".")]
         if conditions:
             lines.append(f"In the cases tried, it fails only when {', and '.join(conditions)}.")
         facts = [f"{name}={size}" for name, size in case.sizes.items()]

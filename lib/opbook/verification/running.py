@@ -66,9 +66,11 @@ class _Witness:
 def _named_outputs(returned: object) -> dict[str, Tensor]:
     if isinstance(returned, Tensor):
         return {"output": returned}
-    if isinstance(returned, tuple | list) and returned and all(map(torch.is_tensor, returned)):
-        return {f"output {index}": tensor for index, tensor in enumerate(returned)}
-    raise TypeError(f"it must return a tensor or a tuple of them, not {type(returned).__name__}")
+    parts: Any = returned if isinstance(returned, tuple | list) and returned else [returned]
+    for part in parts:
+        if not isinstance(part, Tensor):
+            raise TypeError(f"it must return a tensor or a tuple of them, but gave {part!r:.40}")
+    return {f"output {index}": tensor for index, tensor in enumerate(parts)}
 
 
 @torch.inference_mode(False)
@@ -95,7 +97,7 @@ def call(
 
     outcome, tracked, upstream = Outcome(), [], []
     for index, (name, output) in enumerate(outputs.items()):
-        outcome.results[name] = output.detach().to("cpu", copy=True)
+        outcome.results[name] = output.detach().to_dense().to("cpu", copy=True)
         outcome.outputs[name] = (output.device.type, output.requires_grad)
         if output.requires_grad and any(wanted):
             like = upstream_like.results[name] if upstream_like else output
@@ -109,7 +111,7 @@ def call(
     else:
         found = tuple(map(torch.zeros_like, leaves.values()))
     for name, gradient in zip(leaves, found, strict=True):
-        outcome.results[f"gradient of {name}"] = gradient.detach().to("cpu", copy=True)
+        outcome.results[f"gradient of {name}"] = gradient.detach().to_dense().to("cpu", copy=True)
     outcome.changed = [name for name, witness in witnesses if witness.saw_a_change()]
     return outcome
 

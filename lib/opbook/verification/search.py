@@ -77,9 +77,13 @@ def verify(
         repeatable=repeatable,
         seed=seed,
     )
+
+    def on_copies(*tensors: torch.Tensor, **chosen: Any) -> Any:  # a reference may work in place
+        return reference(*(tensor.clone() for tensor in tensors), **chosen)
+
     runner = Candidate(candidate, description, _watch)
     isolated = Isolated(runner, timeout)
-    judge = Judge(isolated if isolate else runner, reference, description)
+    judge = Judge(isolated if isolate else runner, on_copies, description)
     passed: list[Case] = []
     left_out: list[tuple[Case, str]] = []
     first_refusal = None
@@ -92,7 +96,9 @@ def verify(
                 failure = judge(case)
             except Refused as refusal:
                 first_refusal = first_refusal or refusal.__cause__
-                left_out.append((case, "on which the reference raised"))
+                left_out.append(
+                    (case, f"on which the reference raised, first {first_refusal!r:.70}")
+                )
                 continue
             if failure:
                 if failure.kind == "hang":  # smaller cases need not be waited for as long

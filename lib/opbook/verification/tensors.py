@@ -94,6 +94,11 @@ def _lay_out(values: Tensor, layout: str, allocate: Callable[[int], Tensor]) -> 
     return view.expand(shape).detach()
 
 
+def whole_range(dtype: torch.dtype) -> tuple[int, int]:
+    """Integers stay small unless told otherwise, because one may be a size or a count."""
+    return {torch.bool: (0, 1), torch.uint8: (0, 9)}.get(dtype, (-9, 9))
+
+
 def make_tensor(
     shape: Sequence[int],
     dtype: torch.dtype = torch.float32,
@@ -114,9 +119,7 @@ def make_tensor(
     if layout not in LAYOUTS:
         raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, but got {layout!r}")
     if not dtype.is_floating_point:
-        range = range or (
-            (0, 1) if dtype == torch.bool else (0, 9) if dtype == torch.uint8 else (-9, 9)
-        )
+        range = range or whole_range(dtype)
         values, decimals = "random" if values in NONFINITE else values, 0
     drawn = _draw(tuple(shape), values, range, torch.Generator().manual_seed(seed))
     if decimals is not None:

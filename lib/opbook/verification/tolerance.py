@@ -51,8 +51,7 @@ class Tolerance:
         expected = self._expected.results[name]
         if not (expected.is_floating_point() or expected.is_complex()):
             return got != expected
-        # Outside the reference's domain there is nothing to agree with, unless that was asked for.
-        excused = ~expected.isfinite() & (not self._description.nonfinite)
+        excused = self._excused(name)
         eps = max(
             _eps(expected.dtype), _eps(self._case.dtype) if _eps(expected.dtype) < 1e-9 else 0
         )
@@ -83,6 +82,15 @@ class Tolerance:
             absolute = max(absolute, usual + factor * other._own_error.get(name, 0))
         return beyond(absolute)
 
+    def _excused(self, name: str) -> Tensor:
+        """Outside the reference's domain there is nothing to agree with, unless that was asked."""
+        expected = self._expected.results[name]
+        excused = ~expected.isfinite() & (not self._description.nonfinite)
+        # An infinite output is an answer, as in a mask, unless it is only an overflow.
+        if name in self._expected.outputs and (excused & expected.isinf()).any():
+            excused &= ~(expected.isinf() & self._rerun(torch.float64).get(name, expected).isinf())
+        return excused
+
     def _rerun(self, dtype: torch.dtype, jitter: float = 0) -> dict[str, Tensor]:
         generator = torch.Generator().manual_seed(0)
 
@@ -105,12 +113,15 @@ class Tolerance:
         expected, is_float64 = self._expected.results, self._case.dtype == torch.float64
         other = self._rerun(torch.float32 if is_float64 else torch.float64)
         errors = {name: _largest(_wide(other[name]) - _wide(expected[name])) for name in other}
-        exact = expected if is_float64 else other
-        for name, result in self._rerun(torch.float64, jitter=2.0**-40).items():
-            moves = (_wide(result) - _wide(exact.get(name, result))).abs()
-            # So small a jitter makes a large move only where it undoes a tie. That is no rounding.
-            smooth = _largest(moves[moves < 1e-7 * max(1, _largest(result))])
-            errors[name] = max(errors.get(name, 0), smooth * 2.0**16)
+        # A reference with float32 weights runs in no other dtype, and is jittered in its own.
+        is_wide = is_float64 or bool(other)
+        dtype, jitter = (torch.float64, 2.0**-40) if is_wide else (self._case.dtype, 2.0**-23)
+        exact = other if other and not is_float64 else expected
+        for name, result in self._rerun(dtype, jitter).items():
+            moves = (_wide(result) - _wide(exact.get(name, result))).abs() * (2.0**-24 / jitter)
+            # One rounding makes a large move only where it undoes a tie, which says nothing.
+            smooth = _largest(moves[moves < 5e-3 * max(1, _largest(result))])
+            errors[name] = max(errors.get(name, 0), smooth)
         # Nothing is wider than float64, so there float32's errors are scaled down.
         scale = _eps(torch.float64) / _eps(torch.float32) if is_float64 else 1
         return {name: scale * error for name, error in errors.items()}
