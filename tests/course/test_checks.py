@@ -66,7 +66,7 @@ def test_an_answer_that_hands_the_work_on_fails(answer, called):
     ],
 )
 def test_a_crash_or_an_endless_loop_gets_advice(body, advice, monkeypatch):
-    monkeypatch.setattr(shrinking, "_SECONDS", 0)
+    monkeypatch.setattr(shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 0)
     module = opbook.load_cpp(f"void answer() {{ {body} }}")
     with pytest.raises(opbook.VerificationError, match=advice):
         run(lambda x: module.answer(), timeout=1)

@@ -115,3 +115,16 @@ def test_a_lesson_fails_when_its_kernel_is_broken(path):
     with pytest.raises(CellExecutionError) as caught:
         execute(notebook, path.parent)
     assert caught.value.ename in ("AssertionError", "VerificationError")
+
+
+@pytest.mark.full
+@every_lesson
+def test_checks_pass_where_the_worker_cannot_be_a_fork(path):
+    """As on a Mac, or with a GPU: each answer has to survive being pickled."""
+    notebook = nbformat.read(path, as_version=4)
+    no_fork = "import opbook; opbook.verification.isolation.can_fork = lambda: False"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(no_fork))
+    cells = execute(notebook, path.parent).cells
+    for answer, checked in itertools.pairwise(cells):
+        if name := exercise_id(answer):
+            assert text_of(checked) == f"{name}: passed\n"

@@ -44,7 +44,9 @@ def test_a_crash_is_a_failure_with_its_input(isolated, monkeypatch):
     def crashes_on_long_input(x):
         return poke(8) if len(x) > 3 else x.clone()
 
-    monkeypatch.setattr(shrinking, "_SECONDS", 600)  # a new interpreter is slow to start
+    monkeypatch.setattr(
+        shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 600
+    )  # a new interpreter is slow to start
     with pytest.raises(VerificationError, match="ended its process with SIGSEGV") as caught:
         isolated(crashes_on_long_input, torch.clone, sizes={"N": (1, 5)}, dtypes=[torch.float32])
     assert caught.value.kind == "crash" and len(caught.value.inputs["x"]) == 4
@@ -57,14 +59,14 @@ def test_a_hang_is_a_failure_with_its_input(isolated, monkeypatch):
             pass
         return x.clone()
 
-    monkeypatch.setattr(shrinking, "_SECONDS", 0)
+    monkeypatch.setattr(shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 0)
     with pytest.raises(VerificationError, match="did not finish in 1 s") as caught:
         isolated(hangs_on_six_elements, torch.clone, timeout=1)
     assert caught.value.kind == "hang" and len(caught.value.inputs["x"]) == 6
 
 
 def test_an_exit_and_a_wrong_value_are_told_apart(isolated, monkeypatch):
-    monkeypatch.setattr(shrinking, "_SECONDS", 0)
+    monkeypatch.setattr(shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 0)
     with pytest.raises(VerificationError, match="exit status 3"):
         isolated(lambda x: os._exit(3), torch.clone)
     with pytest.raises(VerificationError, match="The output is wrong"):

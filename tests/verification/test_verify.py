@@ -158,7 +158,7 @@ def test_an_infinite_output_is_compared_but_an_overflow_is_not():
 
 def test_a_reference_may_be_a_module_work_in_place_or_have_sparse_gradients():
     def normalized(x):
-        return (x - x.mean(0)) / (x.var(0, correction=0) + 1e-5).sqrt()
+        return (x - x.mean(0)) / ((x - x.mean(0)).square().mean(0) + 1e-5).sqrt()
 
     report = verify(normalized, torch.nn.BatchNorm1d(4), ["N 4"], dtypes=[torch.float32])
     assert "parameters that are not inputs" in report.not_tried[-1]

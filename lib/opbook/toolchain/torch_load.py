@@ -20,14 +20,12 @@ from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_ninja
 
 # `load` reads its settings from the environment and from module globals, which threads share.
 _settings_lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _settings_lock  # a thread that held it at a fork is not there to release it
-    _settings_lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+# A fork during a build would inherit the held lock and the borrowed settings, so it waits.
+os.register_at_fork(
+    before=_settings_lock.acquire,
+    after_in_parent=_settings_lock.release,
+    after_in_child=_settings_lock.release,
+)
 
 # Without this a function that is declared but never defined shows up as a mangled name, on loading.
 _LINK_FLAGS = ["-Wl,--no-undefined"] if sys.platform == "linux" else []

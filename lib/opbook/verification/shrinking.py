@@ -15,7 +15,8 @@ from opbook.verification.cases import UPSTREAM, Case
 from opbook.verification.judging import Failure, Judge, Refused
 from opbook.verification.tensors import LAYOUTS, VALUES
 
-_SECONDS = 10
+_SECONDS = 60
+_SECONDS_AFTER_A_LOST_WORKER = 10  # then every failing try is slow, and a person is waiting
 _DRAWS = 8  # a small case can pass by luck, so it gets several sets of values
 _PROBED_SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 17, 32, 33)
 
@@ -37,7 +38,8 @@ class Shrinker:
         self.failure = failure
         self.conditions: list[str] = []
         self._judge, self._description = judge, judge.description
-        self._deadline = time.monotonic() + _SECONDS
+        is_lost = failure.kind in ("crash", "hang")
+        self._deadline = time.monotonic() + (_SECONDS_AFTER_A_LOST_WORKER if is_lost else _SECONDS)
         self._known: dict[str, Failure | None] = {}
 
     def run(self) -> None:
