@@ -165,8 +165,11 @@ class VerificationError(AssertionError):
                 f"{count} elements differ. This is {failure.subject}{where}:",
                 *_table(planes),
             ]
+        heading = "To reproduce, with the two functions as `candidate` and `reference`:"
+        if failure.kind in ("crash", "hang"):
+            heading = f"{heading[:-1]} (expect a {failure.kind}):"
         code = reproduction(failure, description)
-        error = cls("\n".join([*lines, "", "To reproduce:", textwrap.indent(code, "  ")]))
+        error = cls("\n".join([*lines, "", heading, textwrap.indent(code, "  ")]))
         error.kind, error.conditions, error.reproduction = failure.kind, tuple(conditions), code
         error.inputs = dict(zip(description.names, case.make_inputs(description), strict=True))
         error.options, error._failure = case.options(description), failure
