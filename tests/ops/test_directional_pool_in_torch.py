@@ -1,6 +1,8 @@
 """Directional pooling as a PyTorch operator: transforms, autograd's edges, and bad input."""
 
+import os
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.testing import assert_close
 import opbook
 from opbook.ops import directional_pool
 from opbook.ops.directional_pool import passes, reference
-from tests.helpers import run_python
+from tests.helpers import ROOT, run_python
 from tests.ops.pooling_cases import every_mode, random_inputs, results
 
 FORWARD = torch.ops.opbook.directional_pool.default
@@ -62,7 +64,10 @@ def test_a_first_call_may_build_inside_inductor(tmp_path, device):
             torch.testing.assert_close(got, torch.autograd.grad(model(*inputs), inputs))
         print("equal")
     """
-    assert run_python(code, TORCH_EXTENSIONS_DIR=tmp_path) == "equal"
+    # Inductor's own build fails if torch's path holds a space.
+    (tmp_path / "packages").symlink_to(Path(torch.__file__).parents[1])
+    paths = os.pathsep.join([str(ROOT / "lib"), str(tmp_path / "packages")])
+    assert run_python(code, TORCH_EXTENSIONS_DIR=tmp_path, PYTHONPATH=paths) == "equal"
     assert list(tmp_path.glob("opbook/directional_pool-*/library.so"))
 
 

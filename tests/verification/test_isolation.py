@@ -32,6 +32,7 @@ def test_a_right_candidate_passes_and_may_use_threads(isolated):
             return 2 * x + 0 * torch.ones(200_000).sum()
 
         @staticmethod
+        @torch.autograd.function.once_differentiable
         def backward(ctx, grad):
             return 2 * grad
 

@@ -1,6 +1,7 @@
 """Runs the candidate in another process, so that a crash or a hang is a result like any other."""
 
 import faulthandler
+import io
 import os
 import pickle
 import resource
@@ -12,6 +13,7 @@ import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -62,6 +64,23 @@ def serve_pickled(connection: Connection) -> None:
         connection.send(f"{type(error).__name__}: {error}")
     else:
         _serve(connection, candidate)
+
+
+def _pickle_by_value(candidate: Candidate) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, thing: object) -> object:
+            # Parts of torch are modules that cannot be imported, and cloudpickle would try to copy
+            # them. `once_differentiable` refers to one.
+            if isinstance(thing, ModuleType) and thing.__name__ not in sys.modules:
+                parent, _, name = thing.__name__.rpartition(".")
+                if getattr(sys.modules.get(parent), name, None) is thing:
+                    return getattr, (sys.modules[parent], name)
+            return super().reducer_override(thing)
+
+    Pickler(file := io.BytesIO()).dump(candidate)
+    return file.getvalue()
 
 
 class Isolated:
@@ -130,9 +149,7 @@ class Isolated:
 
     def _spawn(self, ours: Connection, theirs: Connection) -> None:
         try:
-            import cloudpickle
-
-            pickled = cloudpickle.dumps(self._candidate)
+            pickled = _pickle_by_value(self._candidate)
         except Exception as error:
             raise TypeError(
                 f"isolate=True needs cloudpickle here, and a candidate that it can pickle: {error}"
