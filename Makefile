@@ -3,6 +3,10 @@
 
 ifeq ($(origin PYTHON), command line)
 READY :=
+else ifeq ($(MAKECMDGOALS)$(wildcard .venv/ready), test-gpu)
+# A GPU machine has its own torch, and may have no network.
+PYTHON := python3
+READY :=
 else
 PYTHON := .venv/bin/python
 READY := .venv/ready
@@ -12,10 +16,12 @@ endif
 export PYTHONPATH := $(CURDIR)/lib
 
 # Tests run side by side, a file to a process. Idle torch threads must not spin on a shared core.
-PYTEST := OMP_WAIT_POLICY=passive $(PYTHON) -m pytest -n auto --maxprocesses 4
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest $(SIDE_BY_SIDE)
+SIDE_BY_SIDE = $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses $(WORKERS))
+WORKERS := 4
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: lab test test-full test-gpu lint check-cuda bench notebooks setup
+.PHONY: lab test test-full test-clang test-gpu lint check-cuda check-link bench notebooks setup
 
 lab: $(READY)
 	$(PYTHON) -m opbook course my-course
@@ -27,8 +33,12 @@ test: $(READY)
 test-full: $(READY)
 	$(PYTEST) --full tests
 
+test-clang: $(READY)
+	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/loading tests/ops/test_in_the_simulator.py
+
+test-gpu: WORKERS := 12
 test-gpu: $(READY)
-	$(PYTEST) --gpu tests/ops tests/nn tests/compat tests/verification
+	$(PYTEST) --gpu tests/ops tests/nn tests/compat tests/verification tests/sim
 	$(PYTHON) scripts/sanitize_cuda.py
 
 lint: $(READY)
@@ -39,6 +49,13 @@ lint: $(READY)
 
 check-cuda: $(READY)
 	$(PYTHON) scripts/compile_cuda.py
+
+# PyPI's torch is a CUDA build on Linux. It takes several GB, and is thrown away afterwards.
+check-link:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	python3 -m venv "$$scratch"; \
+	"$$scratch/bin/python" -m pip install --quiet torch ninja; \
+	TORCH_EXTENSIONS_DIR="$$scratch" "$$scratch/bin/python" scripts/compile_cuda.py --link
 
 bench: $(READY)
 	$(PYTHON) -m opbook bench

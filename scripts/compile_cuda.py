@@ -1,33 +1,73 @@
-"""Compile every `.cu` file with nvcc, for an old GPU and a recent one. This runs none of them."""
+"""Compile all CUDA with nvcc, for an old GPU and a recent one: files, and the lessons' cells.
 
+With --link, which needs a CUDA build of torch, each is also built by `load`, linked and loaded.
+Neither needs a GPU, and no kernel runs.
+"""
+
+import functools
 import importlib
+import os
 import sys
-import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from opbook import BuildError
+import torch
 
+from opbook import BuildError, load_cuda
+from opbook.course.exercises import lessons_folder, read_lesson
+from opbook.toolchain import Recipe, build_library
+
+ROOT = Path(__file__).resolve().parents[1]
 CAPABILITIES = (75, 90)
 
+Build = Callable[[str, Recipe], object]
 
-def compile_for(source: Path, capability: int) -> str:
+
+def compile_only(_: str, recipe: Recipe, *options: str) -> None:
+    recipe.run_compiler(*options, "-c", "-o", os.devnull)
+
+
+def operator(source: Path, build: Build) -> None:
     # The operator's own recipe, so that the flags are those of a real build.
     kernels = importlib.import_module(f"opbook.ops.{source.parent.name}.passes").KERNELS
-    recipe = kernels.recipe("cuda", [capability])
+    recipe = kernels.recipe("cuda", CAPABILITIES)
     if recipe.source != source:
         raise BuildError(f"{source} is no operator's cuda.cu, so nothing says how to compile it.")
-    with tempfile.TemporaryDirectory() as folder:
-        recipe.run_compiler("-Werror=all-warnings", "-c", "-o", f"{folder}/kernels.o")
-    return f"compiled {source.parent.name}/{source.name} for sm_{capability}"
+    if build is compile_only:
+        compile_only("", recipe, "-Werror=all-warnings")
+    else:
+        build(source.parent.name, recipe)
+
+
+def cell(source: str | Path, build: Build) -> None:
+    """Build what `load_cuda` would for a CUDA tensor."""
+    any_function = next(iter(vars(load_cuda(source)).values()))
+    any_function._libraries.build_for_gpu(build, CAPABILITIES)
+
+
+def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
+    for top, job in (("lib", operator), ("tests", cell)):
+        for source in sorted((ROOT / top).rglob("*.cu")):
+            yield str(source.relative_to(ROOT)), functools.partial(job, source)
+    for lesson in sorted(lessons_folder().glob("*.ipynb")):
+        for number, content in enumerate(read_lesson(lesson)["cells"]):
+            magic, newline, text = content["source"].partition("\n")
+            if magic.startswith("%%cuda"):
+                yield f"{lesson.name}, cell {number}", functools.partial(cell, newline + text)
 
 
 if __name__ == "__main__":
-    sources = sorted((Path(__file__).resolve().parents[1] / "lib").rglob("*.cu"))
-    jobs = [(source, capability) for source in sources for capability in CAPABILITIES]
-    try:
-        with ThreadPoolExecutor(2) as pool:
-            for line in pool.map(lambda job: compile_for(*job), jobs):
-                print(line)
-    except BuildError as error:
-        sys.exit(str(error))
+    links = "--link" in sys.argv[1:]
+    if links and not torch.version.cuda:
+        sys.exit(f"--link needs a CUDA build of torch, and this is {torch.__version__}.")
+    done = f"linked against torch {torch.__version__}" if links else "compiled"
+    with ThreadPoolExecutor(2) as pool:
+        builds = {
+            name: pool.submit(job, build_library if links else compile_only) for name, job in jobs()
+        }
+        for name, build in builds.items():
+            if error := build.exception():
+                pool.shutdown(cancel_futures=True)
+                sys.exit(f"{name}: {error}")
+            print(f"{name}: {done} for sm_75 and sm_90", flush=True)

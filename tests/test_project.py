@@ -63,7 +63,7 @@ def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
 @pytest.mark.parametrize(
     "name",
     [
-        "opbook.toolchain.cpp_module",
+        "opbook.loading.modules",
         "opbook.ops.directional_pool",
         "opbook.ops.ncrelu",
         "opbook.verification.search",

@@ -3,11 +3,25 @@
 from typing import Any
 
 from opbook import nn, ops
+from opbook.loading import load_cpp, load_cuda
 from opbook.ops._backend import backend
-from opbook.toolchain import BuildError, load_cpp
+from opbook.sim import KernelFault, trace
+from opbook.toolchain import BuildError
 from opbook.verification import Input, VerificationError, verify
 
-__all__ = ["BuildError", "Input", "VerificationError", "backend", "load_cpp", "nn", "ops", "verify"]
+__all__ = [
+    "BuildError",
+    "Input",
+    "KernelFault",
+    "VerificationError",
+    "backend",
+    "load_cpp",
+    "load_cuda",
+    "nn",
+    "ops",
+    "trace",
+    "verify",
+]
 
 
 def load_ipython_extension(shell: Any) -> None:

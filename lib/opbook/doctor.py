@@ -10,7 +10,9 @@ from pathlib import Path
 
 import torch
 
-from opbook.toolchain import BuildError, Recipe, load_cpp
+from opbook.loading import load_cpp, load_cuda
+from opbook.sim import KernelFault
+from opbook.toolchain import BuildError, Recipe
 from opbook.toolchain.cache import cache_root
 from opbook.toolchain.recipe import gpu_capabilities
 from opbook.toolchain.tools import find_compiler, find_ninja, find_nvcc
@@ -31,9 +33,20 @@ def _compiler() -> str:
 
 
 def _trial_build() -> str:
-    if load_cpp("int answer(int n) { return 6 * n; }").answer(7) != 42:
+    if load_cpp("int answer(int n) { return 6 * n; }", fast=True).answer(7) != 42:
         raise BuildError("A trial function gave a wrong answer: set CXX to another compiler.")
     return "a C++ function was built, loaded and called"
+
+
+def _simulator() -> str:
+    kernel = load_cuda("__global__ void count(float* y) { *y += 1; }").count
+    kernel[1, 1](y := torch.zeros(1))
+    try:
+        kernel[1, 2](y)
+    except KernelFault as fault:
+        if (fault.kind, fault.line, y.item()) == ("race", 1, 1):
+            return "a CUDA kernel ran, and a race planted in it was found"
+    raise BuildError("It missed a race that was planted for it: set CXX to another compiler.")
 
 
 def _python_headers() -> str:
@@ -78,6 +91,7 @@ _CHECKS: dict[str, Callable[[], object]] = {
     "ninja": find_ninja,
     "build cache": cache_root,
     "trial build": _trial_build,
+    "simulator": _simulator,
     "Python headers": _python_headers,
     "course packages": _course_packages,
     "GPU": _gpu,
@@ -85,8 +99,9 @@ _CHECKS: dict[str, Callable[[], object]] = {
 }
 _BUILDING = ("torch", "compiler", "ninja", "build cache")
 _USES = {
-    "C++ cells, and operators on the CPU": ("trial build",),
-    "the notebooks": ("trial build", "course packages"),
+    "operators on the CPU, and fast C++ cells": ("trial build",),
+    "CUDA cells without a GPU, and checked C++ cells": ("simulator",),
+    "the notebooks": ("simulator", "course packages"),
     "torch.compile": ("trial build", "Python headers"),
     "operators on the GPU": ("trial build", "GPU", "nvcc"),
 }
@@ -98,7 +113,7 @@ def run() -> bool:
     print("Found")
     for name, check in _CHECKS.items():
         try:
-            if name == "trial build" and not found.issuperset(_BUILDING):
+            if name in ("trial build", "simulator") and not found.issuperset(_BUILDING):
                 raise BuildError("Not tried: mend the above first.")
             print(f"  ok  {name:<16} {check()}")
             found.add(name)

@@ -1,5 +1,6 @@
 """The cache, its lock and its key, when things go wrong or happen at once."""
 
+import functools
 import multiprocessing
 import os
 import platform
@@ -13,7 +14,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from opbook import BuildError, load_cpp
+import opbook
+from opbook import BuildError
 from opbook.toolchain import Recipe, build_library
 from opbook.toolchain import cache as cache_module
 from opbook.toolchain.cache import Entry, cache_root
@@ -21,7 +23,9 @@ from opbook.toolchain.tools import find_compiler
 from tests.helpers import ROOT, output_of, run_python, start_python
 
 SEVEN = "int seven() { return 7; }"
-PRINT_SEVEN = f"import opbook; print(opbook.load_cpp({SEVEN!r}).seven())"
+PRINT_SEVEN = f"import opbook; print(opbook.load_cpp({SEVEN!r}, fast=True).seven())"
+# One build and no more. A checked one would first build the simulator.
+load_cpp = functools.partial(opbook.load_cpp, fast=True)
 
 
 def wait_until(condition):
@@ -92,20 +96,16 @@ def test_a_process_forked_during_a_build_can_build(spy_compiler):
     assert child.exitcode == 0
 
 
-def test_a_syntax_error_gives_the_same_message_twice():
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_syntax_error_gives_the_same_message_twice(fast):
     messages = []
     for _ in range(2):
         with pytest.raises(BuildError, match=r"cell\.cpp:3:\d+: error") as caught:
-            load_cpp("int f() {\n  int a = 1;\n  return a + ;\n}")
+            load_cpp("int f() {\n  int a = 1;\n  return a + ;\n}", fast=fast)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
     assert "return a + ;" in messages[0]
     assert "ninja" not in messages[0] and "exports" not in messages[0]
-
-
-def test_a_function_that_is_never_defined_is_named():
-    with pytest.raises(BuildError, match="absent"):
-        load_cpp("int absent(int); int f() { return absent(1); }")
 
 
 def test_compiler_output_that_is_not_utf8_is_readable(spy_compiler):
@@ -114,13 +114,15 @@ def test_compiler_output_that_is_not_utf8_is_readable(spy_compiler):
         load_cpp(SEVEN)
 
 
-def test_an_edited_header_takes_effect(tmp_path):
+@pytest.mark.parametrize("fast", [False, True])
+def test_an_edited_header_takes_effect(fast, tmp_path):
     folder = tmp_path / "my headers"
     folder.mkdir()
     (folder / "outer.h").write_text("#define INNER <inner.h>\n#include INNER\n")
     for value in (1, 2, 1):
         (folder / "inner.h").write_text(f"inline int value = {value};\n")
-        assert load_cpp('#include "outer.h"\nint f() { return value; }', [folder]).f() == value
+        module = load_cpp('#include "outer.h"\nint f() { return value; }', [folder], fast=fast)
+        assert module.f() == value
 
 
 def test_a_header_edited_during_a_build_is_not_cached_as_the_old_one(spy_compiler, tmp_path, cache):
@@ -200,10 +202,14 @@ def test_spaces_in_the_checkout_the_cache_and_the_environment(tmp_path):
         import opbook, torch
         assert "site packages" in torch.__file__ and "my checkout" in opbook.__file__
         {PRINT_SEVEN}
+        try:
+            opbook.load_cuda("\\n__global__ void f(int* y) {{ *y = 0; }}").f[1, 1](None)
+        except opbook.KernelFault as fault:
+            print(fault.line)
     """
     paths = os.pathsep.join([str(home / "my checkout"), str(home / "site packages")])
     folders = {"TORCH_EXTENSIONS_DIR": home / "a $cache", "TMPDIR": home}
-    assert run_python(code, cwd=home, PYTHONPATH=paths, **folders) == "7"
+    assert run_python(code, cwd=home, PYTHONPATH=paths, **folders) == "7\n2"
 
 
 @pytest.fixture

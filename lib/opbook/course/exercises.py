@@ -9,7 +9,7 @@ from opbook.course.aids import Listing
 
 #: The version of what opbook adds to a notebook, kept in its metadata as `opbook.format`.
 FORMAT = 1
-#: What an unfinished C++ answer throws.
+#: What an unfinished C++ or CUDA answer fails with.
 NOT_ATTEMPTED = "not attempted"
 
 Notebook = dict[str, Any]
@@ -18,6 +18,7 @@ Cell = dict[str, Any]
 _STUBS = {
     "python": ["# YOUR CODE HERE", "raise NotImplementedError"],
     "cpp": ["// YOUR CODE HERE", f'throw "{NOT_ATTEMPTED}";'],
+    "cuda": ["// YOUR CODE HERE", f'assert(!"{NOT_ATTEMPTED}");'],  # a kernel cannot throw
 }
 
 
@@ -54,7 +55,7 @@ def exercise_id(cell: Cell) -> str | None:
 
 
 def language_of(source: str) -> str:
-    return "cpp" if source.startswith("%%cpp") else "python"
+    return next((magic for magic in ("cpp", "cuda") if source.startswith(f"%%{magic}")), "python")
 
 
 def skeleton_of(source: str) -> str:
@@ -90,4 +91,5 @@ def show_exercise(name: str, solution: bool = False) -> Listing:
     if name not in solved:
         raise CourseError(f"There is no exercise {name!r}. There are: {', '.join(solved)}")
     source = solved[name]
-    return Listing(source if solution else skeleton_of(source), language_of(source))
+    language = "python" if language_of(source) == "python" else "cpp"
+    return Listing(source if solution else skeleton_of(source), language)

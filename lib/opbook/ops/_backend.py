@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BACKENDS = ("native", "reference")
+BACKENDS = ("native", "sim", "reference")
 
 
 class _Choice(threading.local):
@@ -24,8 +24,9 @@ def current_backend() -> str:
 def backend(name: str) -> Iterator[None]:
     """Run the operators on another implementation, in this thread, until the block ends.
 
-    `native`, the default, is C++ for CPU tensors and CUDA for CUDA tensors. `reference` is plain
-    PyTorch. Backward runs on the back end that ran forward, wherever it is called.
+    `native`, the default, is C++ for CPU tensors and CUDA for CUDA tensors. `sim` runs the CUDA
+    kernels in the simulator, on CPU tensors. `reference` is plain PyTorch. Backward runs on the
+    back end that ran forward, wherever it is called.
     """
     if name not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, but got {name!r}")

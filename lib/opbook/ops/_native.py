@@ -2,12 +2,14 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from opbook.ops._backend import current_backend
+from opbook.sim import InstrumentedRecipe, Program, build_program
 from opbook.toolchain import Recipe, build_library
 
 _HEADERS = Path(__file__).parent / "include"
@@ -26,7 +28,12 @@ def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return torch.empty_like(x, dtype=dtype, memory_format=layout)
 
 
-def _describe(tensor: Tensor | None, device: torch.device) -> bytes:
+def runs_cuda(tensor: Tensor) -> bool:
+    """Whether this tensor goes to `cuda.cu`, on a GPU or in the simulator."""
+    return tensor.is_cuda or current_backend() == "sim"
+
+
+def _describe(tensor: Tensor | None, device: torch.device, address: int | None = None) -> bytes:
     if tensor is None:
         return _ABSENT
     # `torch.ops.opbook` can be called without the operator's own checks, and must not crash then.
@@ -34,9 +41,8 @@ def _describe(tensor: Tensor | None, device: torch.device) -> bytes:
         raise TypeError(f"a kernel on {device} cannot take {tensor.dtype} on {tensor.device}")
     padding = (1,) * (4 - tensor.dim())
     code = _DTYPE_CODES[tensor.dtype]
-    return _TENSOR.pack(
-        tensor.data_ptr(), code, *padding, *tensor.shape, *padding, *tensor.stride()
-    )
+    address = address or tensor.data_ptr()
+    return _TENSOR.pack(address, code, *padding, *tensor.shape, *padding, *tensor.stride())
 
 
 class NativeKernels:
@@ -48,6 +54,7 @@ class NativeKernels:
         self._folder = folder
         self._flags = {"host_flags": host_flags, "nvcc_flags": nvcc_flags}
         self._libraries: dict[str, ctypes.CDLL] = {}
+        self._program: Program | None = None
 
     def recipe(self, device_type: str, capabilities: Sequence[int] | None = None) -> Recipe:
         if device_type not in _SOURCES:
@@ -73,15 +80,44 @@ class NativeKernels:
         options: Sequence[int] = (),
     ) -> None:
         """Call `const char* entry(const Tensor* tensors, const int64_t* options, void* stream)`."""
+        packed = struct.pack(f"{len(options)}q", *options)
+        call = self._simulate if current_backend() == "sim" else self._call
+        if failure := call(entry, device, tensors, packed):
+            raise RuntimeError(f"{self._folder.name}: {failure}")
+
+    def _call(
+        self, entry: str, device: torch.device, tensors: Sequence[Tensor | None], options: bytes
+    ) -> str | None:
         function = getattr(self.library(device.type), entry)
         function.restype = ctypes.c_char_p
         described = b"".join([_describe(tensor, device) for tensor in tensors])
-        packed = struct.pack(f"{len(options)}q", *options)
         if device.type == "cuda":
             with torch.cuda.device(device):
                 stream = ctypes.c_void_p(torch.cuda.current_stream(device).cuda_stream)
-                failure = function(described, packed, stream)
+                failure: bytes | None = function(described, options, stream)
         else:
-            failure = function(described, packed, None)
-        if failure is not None:
-            raise RuntimeError(f"{self._folder.name}: {failure.decode(errors='replace')}")
+            failure = function(described, options, None)
+        return failure.decode(errors="replace") if failure else None
+
+    def _simulate(
+        self, entry: str, device: torch.device, tensors: Sequence[Tensor | None], options: bytes
+    ) -> str | None:
+        if device.type != "cpu":
+            raise ValueError(f'the "sim" back end takes CPU tensors, but got one on {device}')
+        if self._program is None:
+            recipe = InstrumentedRecipe.of(self._folder / _SOURCES["cuda"], [_HEADERS])
+            self._program = build_program(f"{self._folder.name}_sim", recipe)
+        slots = {f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)}
+        # The kernels read these as 64-bit words, so they must be aligned as such.
+        described = (ctypes.c_int64 * (len(slots) * _TENSOR.size // 8))()
+        packed = (ctypes.c_int64 * (len(options) // 8)).from_buffer_copy(options)
+
+        def describe_copies(addresses: Mapping[str, int]) -> list[int]:
+            data = b"".join(_describe(t, device, addresses.get(name)) for name, t in slots.items())
+            ctypes.memmove(described, data, len(data))
+            return [ctypes.addressof(described), ctypes.addressof(packed)]
+
+        for tensor in tensors:  # refuses a tensor on another device, before its memory is read
+            _describe(tensor, device)
+        present = {name: tensor for name, tensor in slots.items() if tensor is not None}
+        return self._program.call(entry, present, describe_copies)

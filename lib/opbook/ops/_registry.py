@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from opbook.ops._backend import backend, current_backend
+
 _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
 _USE_REFERENCE = 'Run it under `opbook.backend("reference")`, which has them.'
 
@@ -28,7 +30,8 @@ def define(
 
     Args:
         schema: Ends with `str backend`. As an argument, it keeps backward on forward's back end.
-        run: The body. It gets every argument but the back end.
+        run: The body. It gets every argument but the back end, which is the current one while it
+            runs.
         fake: Gets the same, and returns unwritten outputs with the strides that `run` gives.
         batched: The rule for `torch.vmap`.
         autograd: A `setup_context` and a `backward`. Leave it out for a backward operator: its
@@ -38,9 +41,12 @@ def define(
     qualified, title = f"opbook::{name}", name.removesuffix("_backward")
 
     def body(*arguments: Any) -> Any:
-        if arguments[-1] != "native":
-            raise ValueError(f"backend must be 'native', but got {arguments[-1]!r}")
-        return run(*arguments[:-1])
+        if arguments[-1] not in ("native", "sim"):
+            raise ValueError(f"backend must be 'native' or 'sim', but got {arguments[-1]!r}")
+        if arguments[-1] == current_backend():  # the usual case, and the quicker
+            return run(*arguments[:-1])
+        with backend(arguments[-1]):
+            return run(*arguments[:-1])
 
     def no_second_derivative(*_: Any) -> None:
         raise NotImplementedError(f"{title} has no second derivatives. {_USE_REFERENCE}")

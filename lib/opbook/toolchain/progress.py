@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from opbook._notebook import running_kernel
+
 _TICK_SECONDS = 0.5
 
 Show = Callable[[str], None]
 
 
 def _notebook_line() -> Show | None:
-    ipython = sys.modules.get("IPython")
-    if ipython is None or getattr(ipython.get_ipython(), "kernel", None) is None:
+    if not (ipython := running_kernel()):
         return None
     # An empty output that is filled and emptied by updates: nbval compares no update, and
     # nothing goes to stderr, which nbgrader counts as a failure.

@@ -1,6 +1,7 @@
 """What a build is made from, and the cache key that follows from it."""
 
 import hashlib
+import os
 import platform
 import re
 import shlex
@@ -15,6 +16,8 @@ from opbook.toolchain.errors import BuildError
 from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool
 
 TORCH_HEADERS = Path(torch.__file__).parent / "include"
+# Without this a function that is declared but never defined shows up as a mangled name, on loading.
+_LINK_FLAGS = ("-Wl,--no-undefined",) if sys.platform == "linux" else ()
 
 
 def gpu_capabilities() -> list[int]:
@@ -34,6 +37,8 @@ class Recipe:
     nvcc: Nvcc | None
     #: Searched for `#include "name"` only, and so never for a standard header.
     quote_dirs: tuple[Path, ...] = ()
+    system_dir: Path = TORCH_HEADERS
+    link_flags: tuple[str, ...] = _LINK_FLAGS
 
     @classmethod
     def for_source(
@@ -63,13 +68,24 @@ class Recipe:
         folders = tuple(folder.absolute() for folder in include_dirs)
         return cls(source.absolute(), folders, tuple(flags), compiler, nvcc)
 
+    def quote_flag(self, folder: str) -> str:
+        return f"-I{folder}" if self.nvcc else f"-iquote{folder}"  # nvcc has no such flag
+
     def run_compiler(self, *options: str) -> str:
         """Run the compiler itself on the source, for steps that `load` does not offer."""
         program = [str(self.nvcc.path)] if self.nvcc else self.compiler.command
         includes = [f"-I{folder}" for folder in self.include_dirs]
-        includes += [f"-iquote{folder}" for folder in self.quote_dirs]
-        arguments = [*self.flags, *includes, "-isystem", str(TORCH_HEADERS), *options]
+        includes += [self.quote_flag(str(folder)) for folder in self.quote_dirs]
+        arguments = [*self.flags, *includes, "-isystem", str(self.system_dir), *options]
         return run_tool([*program, *arguments, self.source.name], cwd=self.source.parent)
+
+    def check_syntax(self) -> None:
+        """Raise the compiler's message, if it has one."""
+        self.run_compiler(*(["-c", "-o", os.devnull] if self.nvcc else ["-fsyntax-only"]))
+
+    def file_to_load(self, workshop: Path) -> Path:
+        """Return what `load` is to build. A recipe with earlier steps makes it in `workshop`."""
+        return self.source
 
     def inputs(self) -> list[Path]:
         """Return the source and every header it includes, system headers aside."""

@@ -53,6 +53,8 @@ class Compiler:
     flags: tuple[str, ...]
     #: A digest of the predefined macros under `flags`. They list the CPU's features.
     target: str
+    is_clang: bool
+    gnu_major: int
 
 
 def _compiler_command() -> tuple[str, ...]:
@@ -79,7 +81,10 @@ def find_compiler() -> Compiler:
         flags = ("-std=c++20", "-O3", "-fvisibility=hidden", "-Wno-psabi", *tuning, *extra)
         macros = run_tool([*command, *flags, "-x", "c++", "-dM", "-E", os.devnull])
         target = hashlib.sha256("\n".join(sorted(macros.splitlines())).encode()).hexdigest()
-        return Compiler(command, version, flags, target)
+        gnu = re.search(r"__GNUC__ (\d+)", macros)
+        return Compiler(
+            command, version, flags, target, "__clang__" in macros, int(gnu[1]) if gnu else 0
+        )
 
     # Some compilers for Arm know only the second spelling, and cross compilers neither.
     for tuning in ("-march=native", "-mcpu=native"):

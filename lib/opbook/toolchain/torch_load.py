@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -26,9 +25,6 @@ os.register_at_fork(
     after_in_parent=_settings_lock.release,
     after_in_child=_settings_lock.release,
 )
-
-# Without this a function that is declared but never defined shows up as a mangled name, on loading.
-_LINK_FLAGS = ["-Wl,--no-undefined"] if sys.platform == "linux" else []
 
 
 def _is_plain(path: Path | str) -> bool:
@@ -87,8 +83,8 @@ def _compiler_message(error: BaseException) -> str:
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, subprocess.CalledProcessError):
         cause = cause.__cause__ or cause.__context__
-    if cause is None or not cause.output:
-        return str(error)
+    if cause is None or not cause.output:  # the library was built, but cannot be loaded
+        return f"{error} {error.__cause__ or ''}".strip()
     log: str = cause.output.decode(errors="replace")
     ninja_chatter = r"^(\[\d+/\d+\] .*|FAILED: .*\n.*|ninja: build stopped.*)\n?"
     return re.sub(ninja_chatter, "", log, flags=re.MULTILINE).strip() or log
@@ -137,19 +133,20 @@ def torch_build_folder() -> Iterator[Path]:
 
 def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
     """Build `recipe` in the empty folder `workshop`, and return the library's path."""
+    source = recipe.file_to_load(workshop)
     with _settings_for_load(recipe.compiler, recipe.nvcc) as plain:
         from torch.utils import cpp_extension
 
         flags = [shlex.quote(flag).replace("$", "$$") for flag in recipe.flags]
-        flags += [f"-iquote{plain(folder)}" for folder in recipe.quote_dirs]
+        flags += [recipe.quote_flag(plain(folder)) for folder in recipe.quote_dirs]
         try:
             cpp_extension.load(
                 # torch skips a name that it has tried in this process, even if that try failed.
                 name=workshop.name,
-                sources=[f"{plain(recipe.source.parent)}/{recipe.source.name}"],
+                sources=[f"{plain(source.parent)}/{source.name}"],
                 extra_cflags=[] if recipe.nvcc else flags,
                 extra_cuda_cflags=flags if recipe.nvcc else [],
-                extra_ldflags=list(_LINK_FLAGS),
+                extra_ldflags=list(recipe.link_flags),
                 extra_include_paths=[plain(folder) for folder in recipe.include_dirs],
                 build_directory=str(workshop),
                 is_python_module=False,

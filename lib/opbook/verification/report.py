@@ -1,6 +1,5 @@
 """What `verify` returns and what it raises, in words and pictures."""
 
-import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opbook._notebook import show_in_notebook
 from opbook.verification.cases import Case, value_kinds
 from opbook.verification.description import FLOATING, Description
 from opbook.verification.judging import Failure
@@ -177,16 +177,10 @@ class VerificationError(AssertionError):
 
     def _show_picture(self) -> None:
         where, planes = _window(self._failure)
-        ipython = sys.modules.get("IPython")
-        if not planes or ipython is None or getattr(ipython.get_ipython(), "kernel", None) is None:
-            return
-        try:
-            from opbook import viz
-        except ImportError:  # the text says it all
-            return
-        difference = {"difference": planes.pop("difference")}
-        caption = f"{self._failure.subject}{where}"
-        ipython.display.display(viz.grids(planes, difference, caption, same_scale=True))
+        if planes:
+            difference = {"difference": planes.pop("difference")}
+            caption = f"{self._failure.subject}{where}"
+            show_in_notebook(lambda viz: viz.grids(planes, difference, caption, same_scale=True))
 
     def _ipython_display_(self) -> None:
         self._show_picture()

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, empty_like
+from opbook.ops._native import NativeKernels, empty_like, runs_cuda
 from opbook.ops.directional_pool.directions import DIRECTIONS, check_pool
 
 # A fused multiply-add rounds once where the reference rounds twice, and so moves near ties.
@@ -25,7 +25,7 @@ def _sweep(rule: str, direction: str, like: Tensor, *tensors: Tensor | None) -> 
     if len(shape) > 4:  # outputs of this rank are contiguous, so only an input can be copied
         planes = [t if t is None else t.flatten(0, -4) for t in planes]
     seams = None
-    if like.is_cuda and shape[-1] > _WARP:  # where one strip of columns hands over to the next
+    if runs_cuda(like) and shape[-1] > _WARP:  # where one strip of columns hands over to the next
         seams = like.new_empty(shape[:-1].numel() * _LARGEST_STATE, dtype=torch.float64)
     first, second = DIRECTIONS[direction]
     KERNELS.run(rule, like.device, [*planes, seams], first + second)

@@ -6,21 +6,10 @@ Only names are read here, from preprocessed text. The types come from the compil
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-_TOKEN = re.compile(
-    r"""
-      (?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"   # raw string
-    | "(?:\\.|[^"\\\n])*"                                      # string
-    | \d(?:'?[\w.])*                                           # number, with digit separators
-    | '(?:\\.|[^'\\\n])*'                                      # character
-    | \w+ | :: | -> | \S
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_LINE_MARKER = re.compile(r'# \d+ "(.*)"')
-_OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
-# These take parentheses without being the function's name.
-_SPECIFIERS = {"__attribute__", "alignas", "decltype", "noexcept", "throw"}
+from opbook.toolchain.preprocessed import CLOSERS, OPENERS, SPECIFIERS, TOKEN, stretches
+
 # A definition with one of these before its name is not a plain, public function.
 _NOT_EXPORTED = {"static", "template", "namespace", "operator", "consteval", "="}
 
@@ -31,26 +20,31 @@ class Definition:
 
     name: str
     parameters: tuple[str, ...]
+    is_kernel: bool = False
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A distinct name for each parameter: its own, if it has one."""
+        names: list[str] = []
+        for number, text in enumerate(self.parameters, 1):
+            found = re.search(r"[\s*&](?!__restrict|const\b)(\w+)\s*(\[.*)?$", text)
+            names.append(found[1] if found and found[1] not in names else f"argument{number}")
+        return names
 
 
 def _own_text(preprocessed: str, file_name: str) -> str:
     """Drop what came from headers, and the preprocessor's own lines."""
-    kept, inside = [], True
-    for line in preprocessed.splitlines():
-        if marker := _LINE_MARKER.match(line):
-            inside = marker[1].removeprefix("./") == file_name
-        elif inside and not line.lstrip().startswith("#pragma"):
-            kept.append(line)
-    return "\n".join(kept)
+    own = [preprocessed[s.start : s.end] for s in stretches(preprocessed) if s.file == file_name]
+    return re.sub(r"(?m)^\s*#.*", "", "".join(own))
 
 
 def _pieces(text: str) -> Iterator[str]:
     """Yield the outermost tokens, with each bracketed group as a single piece."""
     depth = start = 0
-    for token in _TOKEN.finditer(text):
+    for token in TOKEN.finditer(text):
         if depth == 0:
             start = token.start()
-        depth = max(depth + (token[0] in _OPENERS) - (token[0] in _CLOSERS), 0)
+        depth = max(depth + (token[0] in OPENERS) - (token[0] in CLOSERS), 0)
         if depth == 0:
             yield text[start : token.end()]
 
@@ -71,10 +65,14 @@ def _definition(head: list[str]) -> Definition | None:
     """Read the pieces that stand before a body."""
     for index in range(2, len(head)):
         name = head[index - 1]
-        if head[index].startswith("(") and name not in _SPECIFIERS:
+        if head[index].startswith("(") and name not in SPECIFIERS:
             plain = name.isidentifier() and head[index - 2] not in ("::", "~")
-            if plain and name != "main" and _NOT_EXPORTED.isdisjoint(head[:index]):
-                return Definition(name, _parameters(head[index]))
+            before = set(head[:index])
+            if is_kernel := "__global__" in before:
+                before.discard("static")
+            is_for_device = "__device__" in before and "__host__" not in before
+            if plain and name != "main" and not is_for_device and not before & _NOT_EXPORTED:
+                return Definition(name, _parameters(head[index]), is_kernel)
             return None
     return None
 

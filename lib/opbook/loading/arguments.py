@@ -3,6 +3,7 @@
 import ctypes
 import numbers
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,8 @@ _SCALARS: dict[str, tuple[torch.dtype, Any]] = {
     "b1": (torch.bool, ctypes.c_bool),
     "f4": (torch.float32, ctypes.c_float),
     "f8": (torch.float64, ctypes.c_double),
+    "h2": (torch.float16, ctypes.c_int16),
+    "g2": (torch.bfloat16, ctypes.c_int16),
     "i1": (torch.int8, ctypes.c_int8),
     "i2": (torch.int16, ctypes.c_int16),
     "i4": (torch.int32, ctypes.c_int32),
@@ -22,6 +25,7 @@ _SCALARS: dict[str, tuple[torch.dtype, Any]] = {
     "u4": (torch.uint32, ctypes.c_uint32),
     "u8": (torch.uint64, ctypes.c_uint64),
 }
+_NARROW = (torch.float16, torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,21 @@ class CType:
         dtype, scalar = _SCALARS[code[1:]]
         return cls(dtype, scalar, is_pointer=code[0] != "v", is_written=code[0] == "w")
 
-    def convert(self, value: object, where: str) -> Any:
+    @property
+    def is_plain_number(self) -> bool:
+        return not self.is_pointer and self.dtype not in _NARROW
+
+    def convert(self, value: object, where: str, device_types: Sequence[str]) -> Any:
         """Return `value` as a ctypes object. `where` names the parameter in errors."""
         if self.is_pointer:
-            return ctypes.c_void_p(None if value is None else self._address(value, where))
+            is_null = value is None
+            return ctypes.c_void_p(None if is_null else self._address(value, where, device_types))
         if self.dtype.is_floating_point:
             if not isinstance(value, numbers.Real):
                 raise TypeError(f"{where} takes a number, but got {type(value).__name__}")
+            if self.dtype in _NARROW:
+                narrow = torch.tensor(float(value), dtype=self.dtype, device="cpu")
+                return self.scalar(narrow.view(torch.int16).item())
             return self.scalar(float(value))
         if not isinstance(value, numbers.Integral):
             raise TypeError(f"{where} takes an integer, but got {type(value).__name__}")
@@ -56,13 +68,14 @@ class CType:
             raise OverflowError(f"{where} cannot hold {value}")
         return converted
 
-    def _address(self, value: object, where: str) -> int:
+    def _address(self, value: object, where: str, device_types: Sequence[str]) -> int:
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"{where} takes a {self.dtype} tensor, but got {type(value).__name__}")
         if value.dtype != self.dtype:
             raise TypeError(f"{where} takes a {self.dtype} tensor, but got {value.dtype}")
-        if value.device.type != "cpu":
-            raise ValueError(f"{where} takes a CPU tensor, but got one on {value.device}")
+        if value.device.type not in device_types:
+            wanted = " or ".join(map(str.upper, device_types))
+            raise ValueError(f"{where} takes a {wanted} tensor, but got one on {value.device}")
         if value.layout != torch.strided or value.is_nested or value.is_neg():
             raise ValueError(f"{where} takes a dense tensor whose memory holds its values")
         return value.data_ptr()

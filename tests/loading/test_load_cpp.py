@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opbook import BuildError, load_cpp
-from opbook.toolchain.signatures import find_definitions
+from opbook.loading.signatures import find_definitions
 
 SOURCE = r"""
 #include <cstdint>
@@ -46,9 +46,9 @@ int step(int x) { return x + 1; }  // the C library has a `step` too
 """
 
 
-@pytest.fixture(scope="module")
-def module():
-    return load_cpp(SOURCE)
+@pytest.fixture(scope="module", params=["checked", "fast"])
+def module(request):
+    return load_cpp(SOURCE, fast=request.param == "fast")
 
 
 def test_only_plain_public_functions_are_exported(module):
@@ -119,17 +119,19 @@ def test_a_file_as_editors_save_it(encoding, tmp_path):
         (b"int f();", TypeError, "but got bytes"),
         (Path("absent.cpp"), FileNotFoundError, "absent.cpp"),
         ("#include <cmath>\nvoid tanh(float* x) {}", BuildError, "^`tanh` is overloaded"),
+        ("int absent(int); int f() { return absent(1); }", BuildError, r"absent\(int\)"),
         ("", BuildError, "defines no function"),
         ("void f() {\n", BuildError, r"cell.cpp:\d.*expected"),
         ('#include "absent.h"', BuildError, "cell.cpp:1.*absent.h"),
     ],
 )
-def test_bad_sources_raise(source, error, message):
+@pytest.mark.parametrize("fast", [False, True])
+def test_bad_sources_raise(source, error, message, fast):
     with pytest.raises(error, match=message):
-        load_cpp(source)
+        load_cpp(source, fast=fast)
 
 
 @given(st.lists(st.sampled_from([*"(){}[]<>;,='\"\\\n ", "int", " f", "extern", '"C"', 'R"('])))
 def test_the_parser_survives_any_text(pieces):
-    found = find_definitions("int first(int a) {}\n" + "".join(pieces), "cell.cpp")
+    found = find_definitions('# 1 "cell.cpp"\nint first(int a) {}\n' + "".join(pieces), "cell.cpp")
     assert (found[0].name, found[0].parameters) == ("first", ("int a",))

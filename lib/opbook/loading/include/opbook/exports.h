@@ -1,0 +1,162 @@
+// Appended to a `load_cpp` or `load_cuda` source. For each function it exports two C functions: one
+// describes the types, and one makes the call and keeps a C++ exception from reaching Python.
+#pragma once
+#pragma GCC system_header  // so that no fault is given a line in here
+
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <type_traits>
+#include <utility>
+
+namespace opbook::exports {
+
+// One letter for a kind of value. With a size in bytes it names a type: "f4" is float.
+template <class T>
+constexpr char kind() {
+  if (std::is_void_v<T>) return 'v';
+  if (std::is_same_v<T, bool>) return 'b';
+  if (std::is_same_v<T, float> || std::is_same_v<T, double>) return 'f';
+  if (std::is_integral_v<T>) return std::is_signed_v<T> ? 'i' : 'u';
+#ifdef __CUDA_FP16_H__
+  if (std::is_same_v<T, __half>) return 'h';
+#endif
+#ifdef __CUDA_BF16_H__
+  if (std::is_same_v<T, __nv_bfloat16>) return 'g';
+#endif
+  return '?';
+}
+
+// A pointer to float4 takes a tensor of floats.
+template <class T>
+struct Element {
+  using Type = T;
+};
+
+#define OPBOOK_ELEMENT(Vector)        \
+  template <>                         \
+  struct Element<Vector> {            \
+    using Type = decltype(Vector::x); \
+  };
+#define OPBOOK_ELEMENTS(name) \
+  OPBOOK_ELEMENT(name##2) OPBOOK_ELEMENT(name##3) OPBOOK_ELEMENT(name##4)
+
+#ifdef __CUDACC__
+OPBOOK_ELEMENTS(float)
+OPBOOK_ELEMENTS(int)
+OPBOOK_ELEMENTS(uint)
+OPBOOK_ELEMENTS(short)
+OPBOOK_ELEMENTS(char)
+OPBOOK_ELEMENTS(uchar)
+OPBOOK_ELEMENT(double2)
+OPBOOK_ELEMENT(long2)
+OPBOOK_ELEMENT(longlong2)
+#endif
+#ifdef __CUDA_FP16_H__
+OPBOOK_ELEMENT(__half2)
+#endif
+#ifdef __CUDA_BF16_H__
+OPBOOK_ELEMENT(__nv_bfloat162)
+#endif
+
+// Writes three characters: passing ('v'alue, 'r'ead pointer or 'w'rite pointer), kind and size.
+template <class T>
+char* describe_type(char* text) {
+  using Target = std::remove_pointer_t<T>;
+  using Bare = std::remove_cv_t<Target>;
+  using Value = std::conditional_t<std::is_pointer_v<T>, typename Element<Bare>::Type, Bare>;
+  constexpr char letter = kind<Value>();
+  *text++ = !std::is_pointer_v<T> ? 'v' : std::is_const_v<Target> ? 'r' : 'w';
+  *text++ = letter;
+  *text = '0';
+  if constexpr (letter != 'v' && letter != '?') *text += sizeof(Value) <= 8 ? sizeof(Value) : 0;
+  return text + 1;
+}
+
+template <class T>
+constexpr bool is_passable = kind<std::remove_cv_t<T>>() != '?' || std::is_pointer_v<T>;
+
+template <class Result, class... Parameters>
+const char* describe(Result (*)(Parameters...)) {
+  static char text[3 * (1 + sizeof...(Parameters)) + 1];
+  [[maybe_unused]] char* end = describe_type<Result>(text);
+  ((end = describe_type<Parameters>(end)), ...);
+  return text;
+}
+
+// A launch's error stays until someone asks for it, so that one is never lost.
+inline const char* unchecked_error() {
+#ifdef __CUDACC__
+  if (const cudaError_t error = cudaGetLastError()) return cudaGetErrorString(error);
+#endif
+  return nullptr;
+}
+
+// `slots` points at the result and then at each argument. Returns an exception's text, or null.
+template <class Result, class... Parameters>
+const char* call(Result (*function)(Parameters...), void** slots) {
+  static thread_local char message[1024];
+  const char* failure = nullptr;
+  if constexpr (is_passable<Result> && (is_passable<Parameters> && ...)) {
+    auto invoke = [&]<std::size_t... index>(std::index_sequence<index...>) {
+      return function(*static_cast<Parameters*>(slots[index + 1])...);
+    };
+    try {
+      if constexpr (std::is_void_v<Result>) {
+        invoke(std::index_sequence_for<Parameters...>{});
+      } else {
+        *static_cast<std::remove_cv_t<Result>*>(slots[0]) =
+            invoke(std::index_sequence_for<Parameters...>{});
+      }
+    } catch (const std::exception& error) {
+      std::snprintf(message, sizeof message, "%s", error.what());
+      failure = message;
+    } catch (const char* text) {
+      std::snprintf(message, sizeof message, "%s", text);
+      failure = message;
+    } catch (...) {
+      failure = "a C++ exception that is not a std::exception";
+    }
+    std::fflush(stdout);  // so that printf appears under the cell that made the call
+  }
+  const char* error = unchecked_error();
+  return failure ? failure : error;
+}
+
+#ifdef __CUDACC__
+template <class... Parameters, std::size_t... index>
+void launch_with(void (*kernel)(Parameters...), void** slots, std::index_sequence<index...>) {
+  const auto* shape = static_cast<const uint64_t*>(slots[0]);
+  const dim3 grid(shape[0], shape[1], shape[2]), block(shape[3], shape[4], shape[5]);
+  const auto stream = reinterpret_cast<cudaStream_t>(shape[7]);
+#ifdef OPBOOK_SIMULATED
+  sim::launch(kernel, {grid, block, shape[6], stream},
+              *static_cast<Parameters*>(slots[index + 1])...);
+#else
+  kernel<<<grid, block, shape[6], stream>>>(*static_cast<Parameters*>(slots[index + 1])...);
+#endif
+}
+
+// `slots` points at the grid, block, shared bytes and stream, and then at each argument.
+template <class... Parameters>
+const char* launch(void (*kernel)(Parameters...), void** slots) {
+  if constexpr ((is_passable<Parameters> && ...)) {
+    launch_with(kernel, slots, std::index_sequence_for<Parameters...>{});
+  }
+  return unchecked_error();
+}
+#endif
+
+// Anything else, such as a function with `...`, is described as a type that Python refuses.
+inline const char* describe(...) { return "v?0"; }
+inline const char* call(...) { return nullptr; }
+
+}  // namespace opbook::exports
+
+#define OPBOOK_EXPORT(name, how)                                                                   \
+  extern "C" __attribute__((visibility("default"))) const char* opbook_describe_##name() {         \
+    return opbook::exports::describe(&::name);                                                     \
+  }                                                                                                \
+  extern "C" __attribute__((visibility("default"))) const char* opbook_call_##name(void** slots) { \
+    return opbook::exports::how(&::name, slots);                                                   \
+  }

@@ -1,0 +1,220 @@
+// Groups accesses into the requests that a warp would make, and counts what each would cost.
+//
+// Threads run one after another, and each logs the code that it passes through. At a barrier the
+// logs of a warp are replayed side by side. The lanes that are earliest in the code go next, all
+// together, so lanes that part at a branch meet again after it, as they do on a GPU.
+#pragma once
+
+#include "fault.h"
+
+namespace opbook::sim {
+
+// In the order of `_COLUMNS` in tracing.py. `cost` is its request's sectors, or its bank conflicts.
+struct Access {
+  int32_t thread, place, array, offset, size, kind, phase, request, cost;
+};
+
+class Traffic {
+ public:
+  std::vector<Access> accesses;
+  Text launches;
+
+  void begin_call() {
+    accesses = std::vector<Access>();
+    launches.clear();
+    for (auto& log : logs_) log = std::vector<Event>();
+    path_ends_.assign(1, 0);
+    paths_.clear();
+    known_paths_.assign(1024, {});
+    logged_ = touched_ = 0;
+  }
+
+  void begin_launch() {
+    arrays_.clear();
+    sectors_ = conflicts_ = requests_ = 0;
+  }
+
+  __attribute__((noinline)) void log_step(Caller caller) { log({position_of(caller)}); }
+
+  // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, and any other struct in pieces.
+  __attribute__((noinline)) void log_access(const Array& array, size_t offset, size_t size,
+                                            Kind kind, Caller caller, Place place) {
+    const size_t bits = size | 16 | reinterpret_cast<uintptr_t>(array.data + offset);
+    const uint8_t piece = bits & -bits;
+    if (array.number_in_launch == arrays_.size()) arrays_.push_back(&array);
+    for (size_t done = 0; done < size; done += piece) {
+      if (++touched_ > call.settings.most_accesses) refuse();
+      log({position_of(caller), static_cast<uint32_t>(offset + done),
+           static_cast<uint16_t>(array.number_in_launch), place, piece, kind});
+    }
+  }
+
+  uint32_t arrays_seen() const { return arrays_.size(); }
+
+  __attribute__((noinline)) void end_phase() {
+    for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) replay_warp(first);
+    logged_ = 0;
+  }
+
+  OPBOOK_COLD void end_launch() {
+    launches.add("{");
+    launches.member("kernel", launch.kernel);
+    launches.member("grid", launch.config.grid);
+    launches.member("block", launch.config.block);
+    launches.number("sectors", sectors_);
+    launches.number("bank_conflicts", conflicts_);
+    launches.number("accesses_so_far", accesses.size());
+    launches.add("\"arrays\":[");
+    for (const Array* array : arrays_) array->describe(launches);
+    launches.close("]}\n");
+  }
+
+ private:
+  static constexpr size_t kSectorBytes = 32, kBanks = 32, kBankBytes = 4;
+  static constexpr int64_t kMostLogged = 1 << 24;
+
+  struct Event {
+    uint32_t position, offset;
+    uint16_t array;
+    Place place;
+    uint8_t size;  // 0 for a step
+    Kind kind;
+  };
+  struct KnownPath {
+    uint64_t hash;
+    uint32_t position;
+  };
+
+  [[noreturn]] OPBOOK_COLD static void refuse() {
+    Fault("limit").with_text("limit", "accesses").raise();
+  }
+
+  void log(const Event& event) {
+    if (++logged_ > kMostLogged) Fault("limit").with_text("limit", "logged").raise();
+    logs_[call.thread->number].push_back(event);
+  }
+
+  // A number for the chain of calls that leads to `caller`.
+  __attribute__((noinline)) uint32_t position_of(Caller caller) {
+    const uint64_t hash = call.program->path_to(caller);
+    KnownPath& known = slot_for(hash);
+    if (known.position) return known.position;
+    for (; call.program->runs(caller); caller = caller.outer()) paths_.push_back(caller.returns_to);
+    path_ends_.push_back(paths_.size());
+    const uint32_t position = path_ends_.size() - 1;
+    known = {hash, position};
+    if (2 * position > known_paths_.size()) {
+      std::vector<KnownPath> before(2 * known_paths_.size());
+      before.swap(known_paths_);
+      for (const KnownPath& path : before) {
+        if (path.position) slot_for(path.hash) = path;
+      }
+    }
+    return position;
+  }
+
+  KnownPath& slot_for(uint64_t hash) {
+    for (size_t slot = hash >> 32;; ++slot) {
+      KnownPath& known = known_paths_[slot & (known_paths_.size() - 1)];
+      if (!known.position || known.hash == hash) return known;
+    }
+  }
+
+  // Compares from the outermost call inwards. Unoptimized code lies in the order of its source.
+  bool is_earlier(uint32_t a, uint32_t b) const {
+    size_t i = path_ends_[a], j = path_ends_[b];
+    while (a != b && i > path_ends_[a - 1] && j > path_ends_[b - 1]) {
+      if (paths_[--i] != paths_[--j]) return paths_[i] < paths_[j];
+    }
+    return false;
+  }
+
+  void replay_warp(uint32_t first) {
+    std::vector<Event>* logs = logs_ + first;
+    size_t next[kWarp] = {};
+    for (;;) {
+      const Event* leader = nullptr;
+      for (int lane = 0; lane < kWarp; ++lane) {
+        if (next[lane] == logs[lane].size()) continue;
+        const Event& event = logs[lane][next[lane]];
+        if (!leader || is_earlier(event.position, leader->position)) leader = &event;
+      }
+      if (!leader) break;
+      const size_t start = accesses.size();
+      for (int lane = 0; lane < kWarp; ++lane) {
+        if (next[lane] == logs[lane].size()) continue;
+        const Event& event = logs[lane][next[lane]];
+        if (event.position != leader->position || event.kind != leader->kind ||
+            (event.size && space_of(event.array) != space_of(leader->array))) {
+          continue;
+        }
+        ++next[lane];
+        if (!event.size) continue;
+        accesses.push_back({static_cast<int32_t>(launch.first_thread + first + lane), event.place,
+                            event.array, static_cast<int32_t>(event.offset), event.size,
+                            static_cast<int32_t>(event.kind),
+                            static_cast<int32_t>(launch.barriers_passed), requests_});
+      }
+      if (leader->size) price(accesses.data() + start, accesses.data() + accesses.size());
+    }
+    for (int lane = 0; lane < kWarp; ++lane) logs[lane].clear();
+  }
+
+  Space space_of(int array) const { return arrays_[array]->space; }
+
+  uintptr_t unit_of(const Access& access, size_t unit_bytes) const {
+    return reinterpret_cast<uintptr_t>(arrays_[access.array]->data + access.offset) / unit_bytes;
+  }
+
+  bool is_first_in_unit(const Access* begin, const Access* access, size_t unit_bytes) const {
+    for (const Access* earlier = access; earlier-- > begin;) {
+      if (unit_of(*earlier, unit_bytes) == unit_of(*access, unit_bytes)) return false;
+    }
+    return true;
+  }
+
+  // A bank serves one word in a pass, to any number of lanes. Accesses of 8 or 16 bytes are served
+  // for half or a quarter of the warp at a time, and only a clash inside such a group is extra.
+  int conflicts_of(const Access* begin, const Access* end) const {
+    const int group_lanes = begin->size <= 4 ? kWarp : kBanks * kBankBytes / begin->size;
+    auto group_of = [&](const Access* a) {
+      return (a->thread - launch.first_thread) / group_lanes;
+    };
+    int conflicts = 0;
+    while (begin < end) {
+      int words[kBanks] = {}, passes = 1;
+      const Access* access = begin;
+      for (; access < end && group_of(access) == group_of(begin); ++access) {
+        if (!is_first_in_unit(begin, access, kBankBytes)) continue;
+        const int in_bank = ++words[unit_of(*access, kBankBytes) % kBanks];
+        if (in_bank > passes) passes = in_bank;
+      }
+      conflicts += passes - 1;
+      begin = access;
+    }
+    return conflicts;
+  }
+
+  void price(Access* begin, Access* end) {
+    int cost = 0;
+    if (space_of(begin->array) == Space::global) {
+      for (const Access* a = begin; a < end; ++a) cost += is_first_in_unit(begin, a, kSectorBytes);
+      sectors_ += cost;
+    } else if (space_of(begin->array) == Space::shared) {
+      conflicts_ += cost = conflicts_of(begin, end);
+    }
+    for (Access* access = begin; access < end; ++access) access->cost = cost;
+    ++requests_;
+  }
+
+  std::vector<Event> logs_[Gpu::kMostThreads];
+  std::vector<const Array*> arrays_;
+  std::vector<uintptr_t> paths_, path_ends_;  // innermost call first
+  std::vector<KnownPath> known_paths_;
+  int64_t logged_ = 0, touched_ = 0, sectors_ = 0, conflicts_ = 0;
+  int32_t requests_ = 0;
+};
+
+inline Traffic& traffic = *new Traffic;
+
+}  // namespace opbook::sim

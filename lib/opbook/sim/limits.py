@@ -1,0 +1,44 @@
+"""The GPU that is modelled, and how much the simulator takes on."""
+
+import os
+
+#: A T4, of compute capability 7.5. No later GPU allows less, so what is accepted here fits them.
+MULTIPROCESSORS, MOST_SHARED_BYTES = 40, 64 * 1024
+
+MOST_THREADS = 2**26
+#: In all the tensors of a call. The race check keeps 36 bytes for each one that is touched.
+MOST_ELEMENTS = 2**25
+#: Checked C++ has no race check, so only the copy of its tensors counts.
+MOST_CPP_ELEMENTS = 2**28
+MOST_BUFFERS = 120
+#: As on a GPU, where printf's buffer has this size.
+MOST_PRINTED_BYTES = 2**20
+MOST_TRACED_THREADS, MOST_ACCESSES = 2**20, 2**22
+
+_STEPS = "OPBOOK_MOST_STEPS"
+
+
+def most_steps() -> int:
+    """How many basic blocks one block of threads may run without reaching new global memory."""
+    text = os.environ.get(_STEPS, str(2**27))
+    if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**63):
+        raise ValueError(f"{_STEPS} must be a positive integer, but is {text!r}")
+    return int(text)
+
+
+def explain(limit: str) -> str:
+    """Put into words a limit that the runtime has met."""
+    smaller = "Use a smaller input"
+    return {
+        "threads": f"a launch may have at most {MOST_THREADS:,} threads. {smaller}",
+        "elements": f"a call may use at most {MOST_ELEMENTS:,} elements of memory. {smaller}",
+        "cpp elements": f"checked C++ may take at most {MOST_CPP_ELEMENTS:,} elements. {smaller}, "
+        "or build it with `%%cpp --fast`",
+        "buffers": f"a call may hold at most {MOST_BUFFERS} tensors and allocations at once",
+        "traced threads": f"a traced launch may have at most {MOST_TRACED_THREADS:,} threads. "
+        + smaller,
+        "accesses": f"a trace may hold at most {MOST_ACCESSES:,} accesses. {smaller}",
+        "logged": f"a traced block may take at most {2**24:,} steps between barriers. {smaller}",
+        "steps": f"its block has taken {most_steps():,} steps without reaching new global memory. "
+        f"If the loop does end, raise {_STEPS}",
+    }[limit]

@@ -1,0 +1,82 @@
+"""A simulated library, and a call into it with tensors."""
+
+import ctypes
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from opbook.sim import limits, runtime, tracing
+from opbook.sim.arrays import Arguments, Line
+from opbook.sim.faults import KernelFault, read_fault
+
+
+def _address_of(library: ctypes.CDLL, symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
+
+
+class Program:
+    """The library at `path`, which `build_program` made."""
+
+    def __init__(self, path: str) -> None:
+        engine = runtime.load()
+        self.library = ctypes.CDLL(path)
+        description = json.loads(ctypes.string_at(_address_of(self.library, "opbook_description")))
+        self._is_cuda, self._main = description["is_cuda"], description["main"]
+        self._lines = [None, *(Line(*place) for place in description["places"])]
+        self._handle = engine.opbook_open(_address_of(self.library, "opbook_lines"), self._is_cuda)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Enough for another process on this machine, such as `verify`'s worker.
+        return Program, (self.library._name,)
+
+    def _settings(self, arguments: Arguments) -> runtime.Settings:
+        most_elements = limits.MOST_ELEMENTS if self._is_cuda else limits.MOST_CPP_ELEMENTS
+        if arguments.elements > most_elements:
+            limit = "elements" if self._is_cuda else "cpp elements"
+            raise KernelFault.of("limit", f"{limits.explain(limit)}.")
+        if len(arguments.buffers) > limits.MOST_BUFFERS:
+            raise KernelFault.of("limit", f"{limits.explain('buffers')}.")
+        traces = tracing.open_traces() if self._is_cuda else []
+        recorded = sum(len(launch.accesses) for launch in traces[0].launches) if traces else 0
+        return runtime.Settings(
+            multiprocessors=limits.MULTIPROCESSORS,
+            most_shared_bytes=limits.MOST_SHARED_BYTES,
+            most_threads=limits.MOST_THREADS,
+            most_elements=most_elements,
+            most_steps=limits.most_steps(),
+            most_printed_bytes=limits.MOST_PRINTED_BYTES,
+            is_traced=bool(traces),
+            most_traced_threads=limits.MOST_TRACED_THREADS,
+            most_accesses=limits.MOST_ACCESSES - recorded,
+        )
+
+    def call(
+        self,
+        entry: str,
+        tensors: Mapping[str, Tensor],
+        make_arguments: Callable[[Mapping[str, int]], Sequence[int | None]],
+    ) -> str:
+        """Run `const char* entry(...)` on copies of CPU tensors, and keep them if all goes well.
+
+        `make_arguments` gets each copy's address by name, and returns up to three pointers. The
+        result is the entry's message, which is empty if it returned null.
+        """
+        arguments = Arguments(tensors)
+        outcome = runtime.call(
+            self._handle,
+            _address_of(self.library, entry),
+            self._settings(arguments),
+            arguments.buffers,
+            lambda copies: make_arguments(arguments.addresses(copies)),
+        )
+        if outcome.printed:
+            is_cut = len(outcome.printed.encode()) > limits.MOST_PRINTED_BYTES
+            sys.stdout.write(outcome.printed + "[printf's buffer of 1 MB is full]\n" * is_cut)
+        if outcome.launches:
+            tracing.record(outcome, self._lines, arguments)
+        if outcome.fault:
+            raise read_fault(outcome.fault, self._lines, self._main, arguments)
+        return outcome.failure

@@ -1,0 +1,143 @@
+"""Builds and loads `engine/`, once for the process, and makes one call in it."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import NamedTuple
+
+from opbook.toolchain import BuildError, Recipe, build_library
+
+HEADERS = Path(__file__).parent / "include"
+_SOURCE = Path(__file__).parent / "engine" / "runtime.cpp"
+
+# The runtime has one set of stacks and arrays. A fork during a call would inherit them half used.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class Settings(ctypes.Structure):
+    """Mirrors `Settings` in engine/state.h."""
+
+    _fields_ = tuple(
+        (name, c_int64)
+        for name in (
+            "multiprocessors",
+            "most_shared_bytes",
+            "most_threads",
+            "most_elements",
+            "most_steps",
+            "most_printed_bytes",
+            "is_traced",
+            "most_traced_threads",
+            "most_accesses",
+        )
+    )
+
+
+class _Outcome(ctypes.Structure):
+    _fields_ = (
+        *((name, c_char_p) for name in ("fault", "failure", "printed", "launches")),
+        ("accesses", c_void_p),
+        ("access_bytes", c_int64),
+    )
+
+
+class Outcome(NamedTuple):
+    """Each text is empty if there was none. `fault` and the lines of `launches` are JSON."""
+
+    fault: str
+    #: What the entry point returned.
+    failure: str
+    printed: str
+    launches: str
+    accesses: bytearray
+
+
+class Buffer(NamedTuple):
+    """Memory that the call gets a copy of."""
+
+    address: int
+    size: int
+    #: How far into its allocation it starts, which decides its alignment on a GPU.
+    skew: int
+    element_bytes: int
+
+
+_SIGNATURES = {
+    "create": (c_bool,),
+    "open": (c_void_p, c_void_p, c_bool),
+    "demangle": (c_char_p, c_char_p),
+    "begin": (None, c_void_p, c_void_p),
+    "place": (c_void_p, c_int, c_void_p, c_size_t, c_size_t, c_size_t),
+    "start": (c_bool, c_void_p, c_void_p),
+    "wait": (c_bool, c_bool),
+    "end": (None, c_void_p),
+}
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    flags = ["-O1", "-fno-omit-frame-pointer", "-pthread"]
+    built = build_library("simulator", Recipe.for_source(_SOURCE, [HEADERS], host_flags=flags))
+    library = ctypes.CDLL(built._name, ctypes.RTLD_GLOBAL)  # simulated code finds its hooks here
+    for name, (result, *parameters) in _SIGNATURES.items():
+        function = getattr(library, f"opbook_{name}")
+        function.restype, function.argtypes = result, parameters
+    if not library.opbook_create():
+        raise BuildError("The simulator needs 64 GB of address space: raise `ulimit -v`.")
+    return library
+
+
+def load() -> ctypes.CDLL:
+    with _lock:
+        return _library()
+
+
+def demangle(symbol: str) -> str:
+    name: bytes | None = load().opbook_demangle(symbol.encode())
+    return name.decode() if name else symbol
+
+
+def _see_through(library: ctypes.CDLL) -> None:
+    """Stop the call, if it still runs. Until it has stopped, a second interrupt must wait."""
+    while True:
+        try:
+            if library.opbook_wait(True):
+                return
+        except KeyboardInterrupt:
+            continue
+
+
+def call(
+    program: int,
+    entry: int,
+    settings: Settings,
+    buffers: Sequence[Buffer],
+    make_arguments: Callable[[list[int]], Sequence[int | None]],
+) -> Outcome:
+    """Call `entry` with up to three pointers, which are made from the addresses of the copies."""
+    with _lock:
+        library, outcome = _library(), _Outcome()
+        try:
+            library.opbook_begin(program, ctypes.byref(settings))
+            copies = [library.opbook_place(index, *buffer) for index, buffer in enumerate(buffers)]
+            if None in copies:
+                raise MemoryError("the simulator has no room for a copy of the tensors")
+            arguments = (c_void_p * 3)(*make_arguments(copies))
+            if not library.opbook_start(entry, arguments):
+                raise MemoryError("the simulator cannot start a thread")
+            while not library.opbook_wait(False):
+                pass
+        finally:
+            _see_through(library)
+            library.opbook_end(ctypes.byref(outcome))
+        texts = (outcome.fault, outcome.failure, outcome.printed, outcome.launches)
+        fault, failure, printed, launches = ((t or b"").decode(errors="replace") for t in texts)
+        accesses = bytearray(ctypes.string_at(outcome.accesses, outcome.access_bytes))
+        return Outcome(fault, failure, printed, launches, accesses)

@@ -1,0 +1,88 @@
+"""Every operator's CUDA, and the host code that shapes its launches, with all checks on."""
+
+import functools
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import opbook
+from opbook.ops import directional_pool, ncrelu
+from opbook.sim import limits
+from tests.ops.pooling_cases import DTYPES, POOLS, every_pool, random_inputs, results
+
+
+def on(backend, function):
+    def call(*tensors, **chosen):
+        with opbook.backend(backend):
+            return function(*tensors, **chosen)
+
+    return call
+
+
+def test_forward_and_backward_are_simulated_wherever_backward_is_called():
+    x = torch.randn(2, 3, 4, 5, requires_grad=True)
+    with opbook.trace() as trace:
+        on("sim", ncrelu)(on("sim", directional_pool)(x)).sum().backward()
+        ncrelu(x).sum().backward()
+    kernels = [launch.kernel for launch in trace.launches]
+    assert kernels == ["wavefront", "elementwise", "elementwise", "wavefront"]
+
+
+def test_a_first_simulated_call_can_be_compiled_and_batched():
+    x = torch.randn(3, 2, 4, 5)
+    compiled = torch.compile(torch.vmap(directional_pool), fullgraph=True, backend="aot_eager")
+    with opbook.trace() as trace:
+        assert_close(on("sim", compiled)(x), compiled(x))
+    assert len(trace.launches) == 1
+
+
+def test_verify_ncrelu():
+    simulated, reference = on("sim", ncrelu), on("reference", ncrelu)
+    opbook.verify(simulated, reference, ["N C H W"], dtypes=DTYPES, nonfinite=True)
+
+
+@pytest.mark.parametrize(
+    ("direction", "mode", "longest"),
+    [
+        ("i3", "max", 9),
+        *(pytest.param(*pool, 1025, marks=pytest.mark.full) for pool in POOLS[3::4]),
+    ],
+)
+def test_verify_pooling(direction, mode, longest):
+    pool = functools.partial(directional_pool, direction=direction, mode=mode)
+    opbook.verify(
+        on("sim", pool),
+        on("reference", pool),
+        ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
+        sizes={"N": (0, 3), "C": (0, 3), "H": (0, longest), "W": (0, longest)},
+    )
+
+
+@every_pool
+def test_pooling_equals_the_cpu_bit_for_bit(direction, mode):
+    for dtype in DTYPES:
+        x, guide, grad_y = random_inputs((2, 11, 35), "cpu", dtype)
+        for case in ((x, guide, grad_y, direction, mode), (x, None, grad_y, direction, mode)):
+            assert_close(results(*case, "sim"), results(*case), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("multiprocessors", "shared_kb", "shape", "block"),
+    [
+        (40, 64, (1, 9, 1030), 192),  # strips that are joined by seams
+        (40, 64, (1, 1030, 40), 64),
+        (132, 227, (1, 45, 1030), 352),  # an H100
+        (1, 64, (17, 9, 70), 32),  # more planes than fill the GPU
+        pytest.param(40, 64, (1, 1027, 1030), 192, marks=pytest.mark.full),
+    ],
+)
+def test_each_shape_of_launch(multiprocessors, shared_kb, shape, block, monkeypatch):
+    monkeypatch.setattr(limits, "MULTIPROCESSORS", multiprocessors)
+    monkeypatch.setattr(limits, "MOST_SHARED_BYTES", shared_kb * 1024)
+    inputs = random_inputs(shape, "cpu")
+    with opbook.trace() as trace:
+        on("sim", directional_pool)(*(t[:, :1] for t in inputs[:2]))
+    assert trace.launches[0].block == (block, 1, 1)
+    for pool in [("i6", "max"), ("top_right", "mean"), ("bottom_left", "select")]:
+        assert_close(results(*inputs, *pool, "sim"), results(*inputs, *pool), rtol=0, atol=0)

@@ -1,0 +1,193 @@
+"""What the simulator will not build or run, and that it says why."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import opbook
+from opbook import BuildError, KernelFault, load_cuda
+from opbook.sim import limits
+from opbook.sim.translate import translate
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('__device__ void f() { asm volatile("membar.gl;"); }', "`asm`.* inline PTX"),
+        ("#include <mma.h>", "`mma.h`.* tensor cores"),
+        ("using namespace nvcuda;", "`nvcuda`.* tensor cores"),
+        ("#include <cub/cub.cuh>", "`cub/cub.cuh`.* CUB"),
+        ("using Sum = cub::BlockReduce<float, 32>;", "`cub`.* CUB"),
+        ("#include <thrust/scan.h>", "Thrust"),
+        ("#include <ATen/ATen.h>", "`ATen/ATen.h`.* PyTorch's C"),
+        ("#include <torch/extension.h>", "`torch/extension.h`"),
+        ("void f() { AT_DISPATCH_FLOATING_TYPES(0, 0, 0); }", "`AT_DISPATCH_FLOATING_TYPES`"),
+        ("#include <cooperative_groups.h>", "cooperative groups"),
+        ("#include <cublas_v2.h>", "`cublas_v2.h`"),
+        ("#include <cuda/atomic>", "libcu"),
+        ("__managed__ int count;", "`__managed__`"),
+        ("cudaEvent_t start;", "counts and does not time"),
+        ("__device__ int f() { return __nanosleep(1); }", "__nanosleep"),
+        # nvcc refuses these too.
+        ("__device__ void f(float* y) { atomicMax(y, 1.0f); }", "atomicMax"),
+        ("__device__ void f() { __shared__ int n = 0; }", "cannot have an initializer"),
+        ("__device__ void f() { __shared__ float big[12289]; }", "limited to 48 KB"),
+        ("__constant__ float big[16385];", "limited to 64 KB"),
+        ("__global__ void k() {} void f() { k<<<1, 1>>(); }", "a launch is written"),
+        ("__device__ int f() { return undeclared; }", "undeclared"),
+    ],
+)
+def test_what_cannot_be_built_is_named_with_its_line(line, message):
+    with pytest.raises(BuildError, match=message) as caught:
+        load_cuda(f"__global__ void kernel() {{}}\n\n{line}\n")
+    assert "cell.cu:3" in str(caught.value)
+    assert "exports" not in str(caught.value) and "enable pass" not in str(caught.value)
+
+
+def test_a_source_of_templates_alone_says_how_to_call_them():
+    with pytest.raises(BuildError, match="from a plain host function"):
+        load_cuda("template <class T> __global__ void kernel(T* y) {}")
+
+
+WORDS = [
+    "__global__",
+    "__shared__",
+    "__device__",
+    "extern",
+    "__launch_bounds__",
+    "<<<",
+    ">>>",
+    "\n",
+]
+
+
+@given(st.lists(st.sampled_from([*"(){}[]<>;,=", "::", " k ", *(f" {word} " for word in WORDS)])))
+def test_any_text_is_translated_line_for_line_or_refused(pieces):
+    text = '# 1 "cell.cu"\n' + "".join(pieces) + "\n"
+    try:
+        assert translate(text).count("\n") == text.count("\n")
+    except BuildError as error:
+        assert str(error).startswith("cell.cu:")
+
+
+@pytest.fixture(scope="module")
+def cuda():
+    return load_cuda("""
+        __global__ void scale(const float* x, float* __restrict__ y, int n) {
+          for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = 2 * x[i];
+        }
+        __global__ void allocate(float* y) { y[0] = *new float(1); }
+        __global__ void nest(float* y) { scale<<<1, 1>>>(y, y, 1); }
+        __global__ void two_tiles(float* y) {
+          __shared__ float a[8000], b[8000];
+          a[0] = 1, b[0] = 2;
+        }
+        __global__ void tile(float* y) { __shared__ float a[8000]; a[0] = 1; }
+        __constant__ float fixed[1];
+        __global__ void overwrite(float* y) { float* p = fixed; *p = 1; }
+        __global__ void own_atomic(float* y) { int mine = 0; atomicAdd(&mine, 1); }
+        __global__ void chatter(float* y) { for (int i = 0; i < 99999; ++i) printf("%99d", i); }
+        __device__ float helper(float x) { return x; }
+        void on_host(float* y) { y[0] = 1; }
+        void host_array(float* y) { float mine[1] = {}; scale<<<1, 1>>>(mine, y, 1); }
+        void no_chevrons(float* y) { scale(y, y, 1); }
+        void unchecked(float* y) { scale<<<1, 2000>>>(y, y, 1); }
+        void after_free(float* y) {
+          float* own; cudaMalloc(&own, 4); cudaFree(own); scale<<<1, 1>>>(own, y, 1);
+        }
+        void short_malloc(float* y) { float* own; cudaMalloc(&own, 4); scale<<<1, 2>>>(y, own, 2); }
+        void long_copy(float* y) { float mine[9] = {}; cudaMemcpy(y, mine, 36, cudaMemcpyDefault); }
+        void huge_malloc(float* y) { cudaMalloc(&y, size_t{1} << 40); }
+        void gives_up(float* y) { printf("last words"); exit(1); }
+    """)
+
+
+X = torch.ones(4)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda k: k[1, 1](X, X), TypeError, "takes 3 arguments, but got 2"),
+        (
+            lambda k: k[1, 1](X.double(), X, 4),
+            TypeError,
+            r"`const float\* x` takes a torch.float32",
+        ),
+        (lambda k: k[1, 1](X, X, 2**31), OverflowError, "`int n` cannot hold"),
+        (lambda k: k[1, 1](X, X.to("meta"), 4), ValueError, "takes a CPU or CUDA tensor"),
+        (lambda k: k(X, X, 4), TypeError, r"launch it as scale\[grid, block\]"),
+        (lambda k: k[4], TypeError, "launch it as"),
+        (lambda k: k[1, 1, 0, 0], TypeError, "launch it as"),
+        (lambda k: k[5 / 2, 1], TypeError, "the grid must be given in integers, but got 2.5"),
+        (lambda k: k[1, (1, 1, 1, 1)], TypeError, "the block has one, two or three sizes"),
+        (lambda k: k[1, 1](None, X, 4), KernelFault, "null-pointer in `scale`, line 3"),
+    ],
+)
+def test_bad_calls(call, error, message, cuda):
+    with pytest.raises(error, match=message):
+        call(cuda.scale)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "kind", "message"),
+    [
+        ("allocate", (1, 1), "unsupported", "allocates memory with new"),
+        ("nest", (1, 1), "unsupported", "dynamic parallelism"),
+        ("two_tiles", (1, 1), "launch", "with `b` the block needs 64000 bytes"),
+        ("tile", (1, 1, 20000), "launch", "needs 52000 bytes of shared memory, and may have 49152"),
+        ("overwrite", (1, 1), "bad-pointer", r"writes fixed\[0\], which is constant"),
+        ("own_atomic", (1, 1), "bad-pointer", "on a local variable"),
+        ("on_host", None, "bad-pointer", r"host code writes y\[0\]"),
+        ("host_array", None, "bad-pointer", "lies in no tensor or array"),
+        ("no_chevrons", None, "launch", "line 19: `scale` is called without <<<"),
+        ("unchecked", None, "launch", r"line 20: the block \(2000, 1, 1\) has more than 1,024"),
+        ("after_free", None, "bad-pointer", "lies in no tensor or array"),
+        ("short_malloc", None, "out-of-bounds", r"cudaMalloc@24\[1\], but .* has 1 element\."),
+        ("long_copy", None, "out-of-bounds", r"line 25: the code writes y\[4\]"),
+        ("huge_malloc", None, "limit", "at most 33,554,432 elements"),
+        ("gives_up", None, "assert", "calls exit"),
+    ],
+)
+def test_what_a_gpu_cannot_do_is_a_fault(name, shape, kind, message, cuda, capsys):
+    function = getattr(cuda, name)
+    with pytest.raises(KernelFault, match=message) as caught:
+        (function[shape] if shape else function)(X)
+    assert caught.value.kind == kind
+    assert capsys.readouterr().out == "last words" * (name == "gives_up")
+
+
+def test_device_functions_stay_private(cuda):
+    assert not hasattr(cuda, "helper")
+
+
+def test_printf_stops_when_its_buffer_is_full(cuda, capsys):
+    cuda.chatter[1, 1](X)
+    printed = capsys.readouterr().out
+    assert len(printed) < 2**20 + 200 and printed.endswith("is full]\n")
+
+
+def test_sizes_past_a_limit_are_refused_before_any_thread_runs(cuda, monkeypatch):
+    # The null pointer would be reported if a thread did run.
+    with pytest.raises(KernelFault, match=r"^limit: .* 67,108,864 threads"):
+        cuda.scale[2**31 - 1, 1024](None, X, 4)
+    with pytest.raises(KernelFault, match=r"^limit: .* 33,554,432 elements"):
+        cuda.scale[1, 1](None, torch.empty(2**25 + 1), 4)
+    with opbook.trace(), pytest.raises(KernelFault, match=r"^limit: .* 1,048,576 threads"):
+        cuda.scale[1025, 1024](None, X, 4)
+
+    monkeypatch.setattr(limits, "MOST_ACCESSES", 20)
+    with opbook.trace() as trace, pytest.raises(KernelFault, match="at most 20 accesses"):
+        for _ in range(3):
+            cuda.scale[1, 1](X, torch.empty(4), 4)
+    assert len(trace.launches) == 2
+
+
+def test_a_long_loop_that_gets_somewhere_is_no_runaway(cuda, monkeypatch):
+    monkeypatch.setenv("OPBOOK_MOST_STEPS", "10000")
+    cuda.scale[1, 2](torch.ones(10**5), y := torch.zeros(10**5), 10**5)
+    assert y.eq(2).all()
+    monkeypatch.setenv("OPBOOK_MOST_STEPS", "many")
+    with pytest.raises(ValueError, match="OPBOOK_MOST_STEPS must be a positive integer"):
+        cuda.scale[1, 1](X, y, 1)
