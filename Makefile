@@ -58,6 +58,7 @@ check-link:
 	TORCH_EXTENSIONS_DIR="$$scratch" "$$scratch/bin/python" scripts/compile_cuda.py --link
 
 bench: $(READY)
+	$(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[bench]')
 	$(PYTHON) -m opbook bench
 
 notebooks: $(READY)

@@ -1,14 +1,13 @@
 """Run the tests marked `sanitized` on the GPU, under each of compute-sanitizer's tools."""
 
 import os
-import shutil
 import subprocess
 import sys
 
-from opbook.toolchain.tools import find_nvcc
+from opbook.toolchain.tools import find_sanitizer
 
 if __name__ == "__main__":
-    sanitizer = shutil.which("compute-sanitizer") or find_nvcc().home / "bin" / "compute-sanitizer"
+    sanitizer = find_sanitizer()
     # torch's allocator hands out pieces of large blocks, inside which no access looks stray.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     tests = [sys.executable, "-m", "pytest", "-q", "--gpu", "-m", "sanitized", "tests/ops"]

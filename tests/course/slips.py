@@ -34,6 +34,12 @@ WRONG_ANSWERS = {
     ],
     "05-tail": [("for (; i < n; ++i) sums[0] += x[i];", "")],
     "05-softmax": [("x - x.amax(-1, keepdim=True) if x.numel() else x", "x")],
+    "07-gate": [("if (i < n) ", ""), ("blockIdx.x * blockDim.x + ", ""), ("m[i]", "m[0]")],
+    "07-outer": [(" && column < W", ""), ("row * W", "row * H")],
+    "07-reverse": [("i < n / 2", "i < n"), ("i += gridDim.x * blockDim.x", "i += n")],
+    "13-shift": [("__syncthreads();", ""), ("__syncthreads();", "if (t < n) __syncthreads();")],
+    "13-summed-area": [("__syncthreads();", ""), ("j += blockDim.x", "j += W")],
+    "13-warping": [("(W + 7) / 8", "W / 8"), ("cell == 0 ? 0 : INFINITY", "0")],
 }
 
 #: For each lesson, a slip in the kernel that it builds, which must stop the lesson.
@@ -44,4 +50,6 @@ BROKEN_KERNELS = {
     "03_gradient_maps": ("y[cell - up * W - left] > m", "y[cell - up * W - left] >= m"),
     "04_landmark_features": ("- g * g * D[c - row - 1]", "- g * D[c - row - 1]"),
     "05_verifying": ("grad[cell] *= 1 - guide[cell];", ""),
+    "07_first_cuda_kernel": ("x[i] < 0 ? grad_y", "x[i] <= 0 ? grad_y"),
+    "13_wavefronts": ("m == left ? 1 : 2", "m == up ? 2 : 1"),
 }

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from opbook.course import show_source, time_each
+from opbook import KernelFault
+from opbook.course import expect_fault, show_source, time_each
 from opbook.ops.directional_pool.reference import mean_cell
 
 
@@ -20,3 +21,13 @@ def test_each_function_is_timed(capsys):
     time_each({"a": lambda: calls.append("a"), "long": lambda: calls.append("b")}, rounds=3)
     assert sorted(calls) == list("aaaabbbb")
     assert re.fullmatch(r"a +\d+\.\d\d ms\nlong +\d+\.\d\d ms\n", capsys.readouterr().out)
+
+
+def test_an_expected_fault_must_come_and_be_of_its_kind(capsys):
+    with expect_fault("race") as caught:
+        raise KernelFault.of("race", "as planned")
+    assert (caught.fault.kind, capsys.readouterr().out) == ("race", "race: as planned\n")
+    with pytest.raises(KernelFault, match="barrier"), expect_fault("race"):
+        raise KernelFault.of("barrier", "a surprise")
+    with pytest.raises(AssertionError, match="ran clean"), expect_fault("race"):
+        pass

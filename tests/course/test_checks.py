@@ -67,6 +67,12 @@ def test_an_answer_that_hands_the_work_on_fails(answer, called):
 )
 def test_a_crash_or_an_endless_loop_gets_advice(body, advice, monkeypatch):
     monkeypatch.setattr(shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 0)
-    module = opbook.load_cpp(f"void answer() {{ {body} }}")
+    module = opbook.load_cpp(f"void answer() {{ {body} }}", fast=True)
     with pytest.raises(opbook.VerificationError, match=advice):
         run(lambda x: module.answer(), timeout=1)
+
+
+def test_a_kernels_fault_fails_the_check_with_its_line():
+    kernel = opbook.load_cuda("\n__global__ void f(char* y) { *y = 0; }").f
+    with pytest.raises(opbook.VerificationError, match="null-pointer in `f`, line 2"):
+        run(lambda x: kernel[1, 1](None))

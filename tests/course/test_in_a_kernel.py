@@ -1,6 +1,7 @@
 """The magic and the build's progress line, in a real Jupyter kernel."""
 
 import os
+import threading
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -22,6 +23,7 @@ def run(tmp_path_factory):
         return [pair for pair in pairs if pair[0] not in ("status", "execute_input")]
 
     assert run_cell("%load_ext opbook") == []
+    run_cell.interrupt = manager.interrupt_kernel
     yield run_cell
     client.stop_channels()
     manager.shutdown_kernel(now=True)
@@ -68,3 +70,22 @@ def test_a_cells_function_is_isolated_and_a_failure_has_a_picture(run):
     (_, picture), (_, error) = messages
     assert "expected; got; difference" in picture["data"]["text/plain"]
     assert picture["data"]["image/png"] and error["ename"] == "VerificationError"
+
+
+def test_a_fault_has_the_cells_line_and_a_picture_and_the_stop_button_works(run):
+    cell = """%%cuda
+        __global__ void count(float* y, bool spins) {
+          *y += 1;
+          while (spins) continue;
+        }"""
+    assert printed(run(cell)) == "Built count\n"
+    run("import os, torch; os.environ['OPBOOK_MOST_STEPS'] = str(2**60); y = torch.zeros(1)")
+    (_, picture), (_, error) = run("count[1, 2](y, False)")
+    assert picture["data"]["image/png"]
+    [shown] = error["traceback"]
+    assert shown.startswith("KernelFault: race in `count`, line 3") and "3 | *y += 1;" in shown
+
+    threading.Timer(1, run.interrupt).start()
+    [(_, error)] = run("count[1, 1](y, True)")
+    assert error["ename"] == "KeyboardInterrupt"
+    assert printed(run("count[1, 1](y, False); print(y.item())")) == "1.0\n"

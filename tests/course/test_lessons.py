@@ -110,7 +110,7 @@ def test_a_lesson_fails_when_its_kernel_is_broken(path):
     # Without the exercises, so that it is the lesson's own assertions that notice.
     notebook.cells = [cell for cell in notebook.cells if "nbgrader" not in cell.metadata]
     right, wrong = BROKEN_KERNELS[path.stem]
-    [kernel] = [c for c in notebook.cells if c.source.startswith("%%cpp") and right in c.source]
+    [kernel] = [c for c in notebook.cells if c.source.startswith("%%") and right in c.source]
     kernel.source = kernel.source.replace(right, wrong)
     with pytest.raises(CellExecutionError) as caught:
         execute(notebook, path.parent)

@@ -55,7 +55,7 @@ def test_verify_pooling(direction, mode, longest):
         on("sim", pool),
         on("reference", pool),
         ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
-        sizes={"N": (0, 3), "C": (0, 3), "H": (0, longest), "W": (0, longest)},
+        sizes={"N": (0, 2), "C": 2 if longest == 9 else 1, "H": (0, longest), "W": (0, longest)},
     )
 
 

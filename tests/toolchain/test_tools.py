@@ -44,25 +44,25 @@ def test_a_missing_compiler_is_named_and_then_found(hide, monkeypatch, capsys):
     monkeypatch.delenv("CXX", raising=False)
     scripts = hide("c++", "g++", "clang++")
     with pytest.raises(BuildError, match=r"No C\+\+ compiler was found: .*install"):
-        load_cpp(SEVEN)
+        load_cpp(SEVEN, fast=True)
     assert main(["doctor"]) == 1
-    assert "no   C++ cells" in capsys.readouterr().out
+    assert "no   operators on the CPU" in capsys.readouterr().out
 
     (scripts / "g++").write_text(f'#!/bin/sh\nexec {real} "$@"\n')
     (scripts / "g++").chmod(0o755)
-    assert load_cpp(SEVEN).seven() == 7
+    assert load_cpp(SEVEN, fast=True).seven() == 7
     assert main(["doctor"]) == 0
-    assert "yes  C++ cells" in capsys.readouterr().out
+    assert "yes  CUDA cells without a GPU" in capsys.readouterr().out
 
 
 def test_ninja_is_found_in_an_environment_that_is_not_on_path(hide):
     real = tools.find_ninja()
     scripts = hide("ninja")
     with pytest.raises(BuildError, match="pip install ninja"):
-        load_cpp(SEVEN)
+        load_cpp(SEVEN, fast=True)
     (scripts / "ninja").symlink_to(real)
     assert shutil.which("ninja") is None
-    assert load_cpp(SEVEN).seven() == 7
+    assert load_cpp(SEVEN, fast=True).seven() == 7
 
 
 def test_cxx_may_be_a_command_line_or_a_path_with_spaces(script, monkeypatch):
@@ -73,7 +73,7 @@ def test_cxx_may_be_a_command_line_or_a_path_with_spaces(script, monkeypatch):
         assert load_cpp("int f() { return VALUE; }").f() == value
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(BuildError, match="CXX names 'no-such-compiler'"):
-        load_cpp(SEVEN)
+        load_cpp(SEVEN, fast=True)
 
 
 def test_loops_use_torchs_threads_with_a_compiler_that_has_no_openmp(script, monkeypatch):
@@ -120,4 +120,4 @@ def test_what_cuda_lacks_is_named_and_the_cpu_still_works(
         KERNELS.recipe("cuda")
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
-    assert "yes  C++ cells" in report and "no   operators on the GPU" in report
+    assert "yes  CUDA cells without a GPU" in report and "no   operators on the GPU" in report

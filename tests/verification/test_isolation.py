@@ -40,7 +40,7 @@ def test_a_right_candidate_passes_and_may_use_threads(isolated):
 
 
 def test_a_crash_is_a_failure_with_its_input(isolated, monkeypatch):
-    poke = load_cpp("void poke(long address) { *(volatile int*)address = 1; }").poke
+    poke = load_cpp("void poke(long address) { *(volatile int*)address = 1; }", fast=True).poke
 
     def crashes_on_long_input(x):
         return poke(8) if len(x) > 3 else x.clone()

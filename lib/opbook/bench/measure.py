@@ -1,11 +1,15 @@
 """Timing functions side by side, and a figure held against its target."""
 
 import math
+import os
 import random
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -32,6 +36,21 @@ class Result:
         verdict = "" if not target else "met" if self.is_met else "MISSED"
         figure = f"{self.value:7.2f} {self.unit}"
         return f"{self.what:<52}{figure:<30}{target:<8}{verdict:<8}{self.detail}".rstrip()
+
+
+def in_new_process(code: str, **environment: str) -> str:
+    """Return what `code` prints."""
+    # The working folder makes the child import this same opbook, installed or not.
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | environment,
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"A timed process failed:\n{done.stderr}")
+    return done.stdout
 
 
 def _on_cpu(function: Callable[[], object]) -> float:

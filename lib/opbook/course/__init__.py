@@ -1,8 +1,16 @@
-"""What lessons need besides figures. `%load_ext opbook` adds the `%%cpp` cell magic."""
+"""What lessons need besides figures. `%load_ext opbook` adds the `%%cpp` and `%%cuda` magics."""
 
-from opbook.course.aids import show_source, time_each
+from opbook.course.aids import expect_fault, show_source, time_each, time_on_gpu
 from opbook.course.checks import check
 from opbook.course.exercises import show_exercise
 from opbook.toolchain.torch_load import torch_build_folder
 
-__all__ = ["check", "show_exercise", "show_source", "time_each", "torch_build_folder"]
+__all__ = [
+    "check",
+    "expect_fault",
+    "show_exercise",
+    "show_source",
+    "time_each",
+    "time_on_gpu",
+    "torch_build_folder",
+]

@@ -1,8 +1,9 @@
-"""Shows library source from its file, and times functions, in forms that nbval can compare."""
+"""Shows library source and expected faults, and times functions, as nbval can compare them."""
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import torch
 
 import opbook.ops
+from opbook._notebook import running_kernel
 from opbook.bench.measure import race
+from opbook.sim import KernelFault
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,8 +46,45 @@ def show_source(what: Callable[..., Any] | Path | str, containing: str = "") -> 
     raise ValueError(f"{what} defines nothing with {containing!r} in its heading")
 
 
-def time_each(functions: Mapping[str, Callable[[], object]], rounds: int = 5) -> None:
+Contenders = Mapping[str, Callable[[], object]]
+
+
+def _times(functions: Contenders, device: str, rounds: int) -> str:
+    width, digits = max(map(len, functions)), 3 if device == "cuda" else 2
+    times = race(dict(functions), torch.device(device), rounds)
+    return "\n".join(f"{name:<{width}} {1000 * s:9.{digits}f} ms" for name, s in times.items())
+
+
+def time_each(functions: Contenders, rounds: int = 5) -> None:
     """Print each function's median time. They take turns, so a busy moment favours none."""
-    width = max(map(len, functions))
-    for name, seconds in race(dict(functions), torch.device("cpu"), rounds).items():
-        print(f"{name:<{width}} {1000 * seconds:9.2f} ms")
+    print(_times(functions, "cpu", rounds))
+
+
+def time_on_gpu(make: Callable[[], Contenders], rounds: int = 7) -> None:
+    """Show the median time of each function that `make` returns, if there is a GPU."""
+    ipython, absent = running_kernel(), "These are timed only where there is a GPU."
+    # The times arrive as an update, which nbval does not compare: a lesson passes either way.
+    handle = ipython and ipython.display.display({"text/plain": absent}, raw=True, display_id=True)
+    text = absent
+    if torch.cuda.is_available():
+        text = f"On one {torch.cuda.get_device_name()}:\n{_times(make(), 'cuda', rounds)}"
+    handle.update({"text/plain": text}, raw=True) if handle else print(text)
+
+
+class Caught:
+    fault: KernelFault
+
+
+@contextmanager
+def expect_fault(kind: str) -> Iterator[Caught]:
+    """Show the `KernelFault` of this kind that the block must raise, and keep it as `.fault`."""
+    caught = Caught()
+    try:
+        yield caught
+    except KernelFault as fault:
+        if fault.kind != kind:
+            raise
+        caught.fault = fault
+        fault._ipython_display_()
+    else:
+        raise AssertionError(f"a fault of kind {kind!r} was expected, but the code ran clean")

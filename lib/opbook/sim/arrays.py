@@ -72,6 +72,9 @@ class Access:
     #: In a trace: how many barriers its block had passed, and the number of its warp's request.
     phase: int | None = None
     request: int | None = None
+    #: In a trace, in bytes: where, counted from an aligned address before the array, and how much.
+    address: int | None = None
+    size: int | None = None
 
 
 def unravel(number: int, size: Sequence[int]) -> Dim3:
@@ -84,10 +87,23 @@ def locate(number: int, grid: Sequence[int], block: Sequence[int]) -> tuple[Dim3
     return unravel(block_number, grid), unravel(thread_number, block)
 
 
-def name_index(index: Sequence[int], size: Sequence[int]) -> str:
+def _name_index(index: Sequence[int], size: Sequence[int]) -> str:
     """Write threadIdx or blockIdx with as many axes as the launch uses."""
     axes = max((axis + 1 for axis in range(3) if size[axis] > 1), default=1)
     return str(index[0]) if axes == 1 else str(tuple(index[:axes]))
+
+
+def name_thread(block: Dim3 | None, thread: Dim3 | None, sizes: tuple[Dim3, Dim3]) -> str:
+    """`sizes` is the grid's and the block's."""
+    if block is None or thread is None:
+        return "the code"
+    return f"thread {_name_index(thread, sizes[1])} of block {_name_index(block, sizes[0])}"
+
+
+def flat(index: Dim3 | None, size: Dim3) -> int:
+    """Number a thread in its block, or a block in its grid."""
+    assert index is not None
+    return index[0] + size[0] * (index[1] + size[1] * index[2])
 
 
 def _overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[tuple[Array, Tensor]]]:

@@ -15,8 +15,9 @@ from opbook.sim.arrays import (
     Array,
     Dim3,
     Line,
+    flat,
     locate,
-    name_index,
+    name_thread,
     view_at,
 )
 
@@ -94,9 +95,9 @@ def _subscripted_name(line: Line | None, column: int) -> str:
     return found[1] if found else "an array"
 
 
-def _unsigned_hint(index: int) -> str:
-    is_wrapped = 2**32 - 2**20 < index < 2**32
-    return f" That is {index - 2**32} as an unsigned number, as threadIdx is." * is_wrapped
+def unwrapped(index: int) -> int | None:
+    """Return the small negative number that this index is when it is not unsigned, if any."""
+    return index - 2**32 if 2**32 - 2**20 < index < 2**32 else None
 
 
 class _Report:
@@ -151,10 +152,7 @@ class _Report:
         self.accesses.append(Access(self.array.name, index, kind, *party))
 
     def _who(self, block: Dim3 | None, thread: Dim3 | None) -> str:
-        if block is None or thread is None:
-            return "the code"
-        grid, size = self.sizes
-        return f"thread {name_index(thread, size)} of block {name_index(block, grid)}"
+        return name_thread(block, thread, self.sizes)
 
     def _element(self) -> str:
         array, index = self.array, self.accesses[-1].index
@@ -168,7 +166,8 @@ class _Report:
 
     def _out_of_bounds(self, who: str, array: Array) -> str:
         access, count = self.accesses[-1], f"{array.length} element{'s' * (array.length != 1)}"
-        hint = _unsigned_hint(access.index)
+        signed = unwrapped(access.index)
+        hint = f" That is {signed} as an unsigned number, which threadIdx is." * bool(signed)
         if array.space == "declared":
             return (
                 f"{who} uses the subscript {access.index} on {array.name}, along an axis of "
@@ -184,10 +183,7 @@ class _Report:
 
     def _race(self, who: str) -> str:
         earlier, later = self.accesses
-        assert earlier.thread and later.thread
-        size = self.sizes[1]
-        x, y, z = zip(earlier.thread, later.thread, strict=True)
-        warps = {(x[i] + size[0] * (y[i] + size[1] * z[i])) // 32 for i in (0, 1)}
+        warps = {flat(access.thread, self.sizes[1]) // 32 for access in self.accesses}
         if earlier.block != later.block:
             reason = "Blocks run in any order, and no barrier joins them"
         elif len(warps) == 1:

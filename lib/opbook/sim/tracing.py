@@ -40,11 +40,11 @@ class Accesses(Sequence[Access]):
         return next(iter(self[at : at + 1]))
 
     def __iter__(self) -> Iterator[Access]:
-        names = ("array", "index", "kind", "line", "thread", "phase", "request")
+        names = ("array", "index", "kind", "line", "thread", "phase", "request", "address", "size")
         rows = zip(*(self._columns[name].tolist() for name in names), strict=True)
-        for array, index, kind, line, thread, phase, request in rows:
+        for array, index, kind, line, thread, *rest in rows:
             who = locate(thread, *self._launch)
-            yield Access(self._arrays[array].name, index, _KINDS[kind], line, *who, phase, request)
+            yield Access(self._arrays[array].name, index, _KINDS[kind], line, *who, *rest)
 
     def __repr__(self) -> str:
         return f"<{len(self)} accesses>"
@@ -106,6 +106,11 @@ class Launch:
     #: The extra passes that requests to shared memory need, summed.
     bank_conflicts: int
     accesses: Accesses
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """Those that it touched, by name and in the order of first use."""
+        return {array.name: array for array in self.accesses._arrays}
 
     @property
     def phases(self) -> int:
@@ -176,6 +181,8 @@ def _read_launch(
     columns["kind"] = columns["kind"].clamp(max=len(_KINDS) - 1)
     buffer, offset = columns["array"], columns["offset"]
     columns["array"], columns["index"] = torch.zeros_like(buffer), torch.zeros_like(buffer)
+    skews = torch.tensor([array["skew"] for array in facts["arrays"]], dtype=torch.int32)
+    columns["address"] = offset + skews[buffer]
     arrays: list[Array] = []
     for number, described in enumerate(facts["arrays"]):
         # Where tensors overlap, an access goes to the last one that starts at or before it.

@@ -18,6 +18,11 @@ from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run
 TORCH_HEADERS = Path(torch.__file__).parent / "include"
 # Without this a function that is declared but never defined shows up as a mangled name, on loading.
 _LINK_FLAGS = ("-Wl,--no-undefined",) if sys.platform == "linux" else ()
+# `load` defines these, for the sake of ATen's own half type. Plain nvcc does not.
+_KEEP_HALF_ARITHMETIC = [
+    f"-U__CUDA_NO_{what}__"
+    for what in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+]
 
 
 def gpu_capabilities() -> list[int]:
@@ -62,7 +67,7 @@ class Recipe:
                 )
             nvcc = find_nvcc()
             flags = ["-std=c++20", "-O3", "-Xcompiler=-fvisibility=hidden"]
-            flags += [*nvcc.flags_for(capabilities), *nvcc_flags]
+            flags += [*_KEEP_HALF_ARITHMETIC, *nvcc.flags_for(capabilities), *nvcc_flags]
         else:
             flags = [*compiler.flags, *host_flags]
         folders = tuple(folder.absolute() for folder in include_dirs)

@@ -147,3 +147,11 @@ def find_nvcc() -> Nvcc:
     release = re.search(r"V(\d[\d.]*)", run_tool([nvcc, "--version"]))
     architectures = re.findall(r"compute_(\d+)", run_tool([nvcc, "--list-gpu-arch"]))
     return Nvcc(home, release[1] if release else "unknown", tuple(map(int, architectures)))
+
+
+def find_sanitizer() -> Path:
+    """Return compute-sanitizer, which comes with the CUDA toolkit."""
+    found = Path(_which("compute-sanitizer") or find_nvcc().home / "bin" / "compute-sanitizer")
+    if not found.is_file():
+        raise BuildError("compute-sanitizer was not found: install the whole CUDA toolkit.")
+    return found

@@ -43,6 +43,10 @@ class Panel:
     hidden: Collection[Cell] = ()
     #: The values that the ends of the colour scale stand for, if not the panel's own.
     scale: tuple[float, float] | None = None
+    #: Colours that stand in place of the scale's.
+    fills: Mapping[Cell, str] = field(default_factory=dict)
+    #: What each row is called, if not its number.
+    row_names: Sequence[object] = ()
 
 
 def as_plane(name: str, tensor: Tensor) -> Tensor:
@@ -86,6 +90,8 @@ def span(*tensors: Tensor) -> tuple[float, float]:
 
 
 def _fill(panel: Panel, cell: Cell, value: float, scale: tuple[float, float]) -> Colour:
+    if cell in panel.fills:
+        return to_rgb(panel.fills[cell])
     if panel.kind == "shape" or cell in panel.hidden or not math.isfinite(value):
         return to_rgb(_REGION_FILL if cell in panel.region else _EMPTY_FILL)
     low, high = scale
@@ -157,10 +163,10 @@ def _draw(
         widest=columns + 0.4,
     )
     for row in range(rows):
-        write(at(row, -0.72), str(row), 7, FAINT)
+        write(at(row, -0.72), str((panel.row_names or range(rows))[row]), 7, FAINT, widest=0.6)
     for column in range(columns):
         write(at(-0.7, column), str(column), 7, FAINT)
-    if axis_names:
+    if axis_names and not panel.row_names:
         write(at((rows - 1) / 2, -1.1), "row", 7.5, FAINT, upwards=True)
         write(at(-1.03, (columns - 1) / 2), "column", 7.5, FAINT)
 
@@ -185,7 +191,14 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
     for index, panel in enumerate(panels):
         left = (width - grids_width) / 2 + index % across * pitch_x + _LEFT + 0.4
         origin = (left, index // across * pitch_y + _TOP + 0.3)
-        _draw(axes, letters, panel, origin, font=min(11, 26 * inches), axis_names=down == 1)
+        _draw(
+            axes,
+            letters,
+            panel,
+            origin,
+            font=min(11, 26 * inches),
+            axis_names=down == 1 and inches > 0.33,
+        )
     for index, line in enumerate(lines):
         y = down * pitch_y + (0.13 + 0.2 * index) / inches
         letters.write((width / 2, y), line, 9, "#444444")

@@ -10,13 +10,18 @@
 
 namespace opbook::sim {
 
+__attribute__((noinline)) inline void unusual_step(uintptr_t room, Caller caller) {
+  if (room < Stack::kSpareBytes) Fault("stack-overflow").at(caller).raise();
+  if (call.settings.is_traced && call.thread) traffic.log_step(caller);
+  if (call.steps >= call.next_check) check_progress(caller);
+}
+
 // Once in each basic block.
 OPBOOK_HOOK void opbook_hook_sanitizer_cov_trace_pc() {
   const uintptr_t room = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) - call.stack.low;
   if (room >= call.stack.bytes) return;
-  if (room < Stack::kSpareBytes) Fault("stack-overflow").at(OPBOOK_CALLER).raise();
-  if (call.settings.is_traced && call.thread) traffic.log_step(OPBOOK_CALLER);
-  if (++call.steps >= call.next_check) check_progress(OPBOOK_CALLER);
+  const bool is_usual = (++call.steps < call.next_check) & (room >= Stack::kSpareBytes);
+  if (!is_usual | call.settings.is_traced) unusual_step(room, OPBOOK_CALLER);
 }
 
 #define OPBOOK_SIZED_HOOKS(size)                                  \

@@ -10,6 +10,8 @@
 
 namespace opbook::sim {
 
+constexpr size_t kAlignment = 256;  // of cudaMalloc's addresses
+
 struct History;
 
 struct Array {
@@ -38,6 +40,7 @@ struct Array {
     json.member("name", name);
     json.number("space", static_cast<int>(space));
     json.number("bytes", bytes);
+    json.number("skew", reinterpret_cast<uintptr_t>(data) % kAlignment);
     json.number("element_bytes", layout.element_bytes);
     json.number("allocated_at", allocated_at);
     json.number("tensors", tensors);
@@ -52,7 +55,6 @@ struct Array {
 class Memory {
  public:
   static constexpr int kMostBuffers = 120;
-  static constexpr size_t kAlignment = 256;  // of cudaMalloc's addresses
 
   // 16 TiB where the system allows it. In less, a far index may be blamed on the wrong array.
   bool create() {

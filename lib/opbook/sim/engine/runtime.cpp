@@ -87,7 +87,7 @@ void opbook_begin(Program* program, const Settings* settings) {
 
 // The call works on copies, so a fault leaves the tensors as they were.
 void* opbook_place(int number, void* original, size_t bytes, size_t skew, size_t element_bytes) {
-  Array* array = memory.add_buffer(bytes, skew % Memory::kAlignment);
+  Array* array = memory.add_buffer(bytes, skew % kAlignment);
   if (!array) return nullptr;
   array->tensors = number, array->original = original;
   array->layout.element_bytes = element_bytes;
