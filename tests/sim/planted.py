@@ -19,7 +19,8 @@ class Planted(NamedTuple):
     #: The (block, thread) at fault, if only one can be.
     culprit: tuple[int, int] | None = None
     element: tuple[str, int] | None = None
-    #: The tool of compute-sanitizer that sees it too, if one does.
+    #: The tool of compute-sanitizer that sees it too. racecheck looks at shared memory only, and on
+    #: an H100 it misses atomic_meets_plain_write and scan_of_structs.
     tool: str | None = None
     n: int = 100
 
@@ -52,13 +53,13 @@ PLANTED = {
     "sum_without_atomics": Planted(RACE, (1, 2), (0, 1), ("y", 0)),
     "stencil_in_place_between_blocks": Planted(RACE, (2, 50), (1, 0), ("y", 49)),
     "everyone_writes_the_same_value": Planted(RACE, (2, 1), (1, 0), ("y", 7)),
-    "atomic_meets_plain_write": Planted(RACE, (1, 64), (0, 63), ("count", 0), "racecheck"),
+    "atomic_meets_plain_write": Planted(RACE, (1, 64), (0, 63), ("count", 0)),
     "atomic_meets_plain_read": Planted(RACE, (1, 64), (0, 1), ("y", 0)),
     "syncwarp_across_warps": Planted(RACE, (1, 64), tool="racecheck"),
     "syncwarp_of_half_a_warp": Planted(RACE, (1, 32), (0, 31), ("tile", 31), "racecheck"),
     "shuffle_taken_for_a_barrier": Planted(RACE, (1, 32), tool="racecheck"),
     "last_block_without_a_fence": Planted(RACE, (3, 2), (2, 1), ("y", 1)),
-    "scan_of_structs": Planted(RACE, (1, 32), (0, 1), ("maps", 0), "racecheck"),
+    "scan_of_structs": Planted(RACE, (1, 32), (0, 1), ("maps", 0)),
     "bits_of_one_word": Planted(RACE, (1, 4), (0, 1), ("flags", 0), "racecheck"),
     "device_variable": Planted(RACE, (2, 1), (1, 0), ("tickets", 0)),
     "reader_in_another_warp": Planted(RACE, (1, 64), (0, 33), ("y", 0)),

@@ -53,6 +53,21 @@ __global__ void banks(int bytes, int stride) {
   if (bytes == 8) bank<double>(stride);
   if (bytes == 16) bank<float4>(stride);
 }
+template <class T>
+__global__ void swap_pairs(const T* x, T* y, int stride) {
+  __shared__ T cells[1024];
+  cells[threadIdx.x * stride] = x[threadIdx.x];
+  __syncthreads();
+  y[threadIdx.x] = cells[(threadIdx.x ^ 1) * stride];
+}
+void profiled(float* x, float* y) {
+  swap_pairs<float><<<1, 32>>>(x + 1, y, 8);
+  swap_pairs<char><<<1, 32>>>((char*)x, (char*)y, 8);
+  for (int stride = 1; stride < 3; ++stride) {
+    swap_pairs<double><<<1, 32>>>((double*)x, (double*)y, stride);
+    swap_pairs<float4><<<1, 32>>>((float4*)x, (float4*)y, stride);
+  }
+}
 """
 
 
@@ -141,6 +156,13 @@ def test_bank_conflicts(size, stride, extra_passes, cuda):
     with opbook.trace() as trace:
         cuda.banks[1, 32, 4096](size, stride)
     assert trace.launches[0].bank_conflicts == 2 * extra_passes  # the write, and the read
+
+
+def test_counts_equal_those_that_nsight_compute_read_from_an_h100(cuda):
+    with opbook.trace() as trace:
+        cuda.profiled(torch.zeros(128), torch.zeros(128))
+    counts = [(launch.sectors, launch.bank_conflicts) for launch in trace.launches]
+    assert counts == [(9, 14), (2, 2), (16, 0), (32, 0), (16, 4), (32, 8)]
 
 
 def test_traces_nest_and_end(cuda):

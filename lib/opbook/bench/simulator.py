@@ -97,15 +97,16 @@ def run(_: torch.device) -> Iterator[Result]:
     module = opbook.load_cuda(_SOURCE)
     yield _against_numba(module.block_sums[256, 256])
 
-    one, eight = (
-        json.loads(in_new_process(_ELEMENTWISE.format(source=_SOURCE, n=n))) for n in (2**20, 2**23)
+    one, two, eight = (
+        json.loads(in_new_process(_ELEMENTWISE.format(source=_SOURCE, n=millions * 2**20)))
+        for millions in (1, 2, 8)
     )
     yield Result("a million simulated threads", one[0], "s", at_most=2)
     yield Result(
         "their process's peak", one[2], "MB", 500, detail=f"{one[1]:.0f} MB for the launch"
     )
     for index, what in enumerate(("time", "memory")):
-        yield Result(f"{what} for 8× the threads", eight[index] / one[index], "×", at_most=10)
+        yield Result(f"{what} for 4× the threads", eight[index] / two[index], "×", at_most=5)
 
     x = torch.zeros(2**20)
     seconds = _seconds_to_refuse(lambda: module.add[2**31 - 1, 1024](x, x, x, 0))
