@@ -3,6 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
+#include <math_constants.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -76,7 +77,7 @@ __shared__ float at_file_scope;
 __global__ void reverse(float* x, int n) {
   extern __shared__ __align__(sizeof(float)) unsigned char raw[];
   extern __shared__ float tile[];
-  __shared__ struct {
+  [[maybe_unused]] __shared__ struct {
     int last;
   } facts;
   const int t = threadIdx.x;
@@ -229,7 +230,7 @@ __global__ void widen(const half* halves, const nv_bfloat16* brains, float* y, i
 
 __global__ void narrow_arithmetic(const half2* a, const half2* b, half2* out, half by) {
   const int t = threadIdx.x;
-  out[t] = __hadd2(a[t], b[t]);
+  out[t] = __hadd2(a[t], __hneg2(-b[t]));
   out[32 + t] = __halves2half2(a[t].x * by, __hmax(__high2half(a[t]), b[t].y));
   const float2 wide = __half22float2(a[t]);
   out[64 + t] = __floats2half2_rn(wide.y, a[t].x < b[t].x);
@@ -241,7 +242,7 @@ __global__ void functions(const float* x, float* y) {
   sincosf(v, &sine, &cosine);
   const float results[] = {expf(v),   __expf(v), logf(v),        __logf(v),    sqrt(v),
                            rsqrtf(v), tanhf(v),  erff(v),        powf(v, 1.5), sine,
-                           cosine,    exp10f(v), normcdff(v),    floorf(v),    __fdividef(1, v),
+                           cosine,    exp10f(v), normcdff(v),    floorf(min(v, CUDART_INF_F)),    __fdividef(1, v),
                            min(v, 1.0f), float(max(v, 1.0)), fmaf(v, v, v), __saturatef(v), abs(-v)};
   for (int k = 0; k < 20; ++k) y[k * blockDim.x + threadIdx.x] = results[k];
 }

@@ -97,6 +97,15 @@ KERNEL(vector_past_the_end) {
   }
 }
 
+struct Packed {
+  float parts[4];
+  __device__ float& operator[](int i) { return parts[i]; }
+};
+KERNEL(last_member_of_a_struct) {
+  Packed packed = {};
+  y[0] = packed[n / BUG(20, 33)];
+}
+
 KERNEL(memset_in_bytes) {
   memset(y + 1, 0, BUG(n, n - 1) * sizeof(float));  // here
 }
@@ -228,6 +237,7 @@ KERNEL(last_block_without_a_fence) {
   __syncthreads();
   if (is_last && threadIdx.x == 1) {
     for (int block = 0; block < gridDim.x; ++block) y[0] += y[1 + block];  // here
+    blocks_done = 0;
   }
 }
 
@@ -252,6 +262,11 @@ KERNEL(bits_of_one_word) {
 __device__ int tickets;
 KERNEL(device_variable) {
   y[blockIdx.x] = BUG(tickets++, atomicAdd(&tickets, 1)) >= 0;  // here there
+}
+
+__device__ const float* latest;
+KERNEL(device_pointer_variable) {
+  if (BUG(true, threadIdx.x == 0)) latest = x;  // here there
 }
 
 KERNEL(reader_in_another_warp) {

@@ -151,7 +151,7 @@ def cpp():
     return load_cpp("""
         #include <algorithm>
         #include <atomic>
-        #include <cstdio>
+        #include <string>
         #include <memory>
         #include <thread>
         #include <unistd.h>
@@ -167,6 +167,14 @@ def cpp():
         void in_libc(float* y, long i) { std::sprintf(i > 3 ? (char*)i : (char*)y, "%ld", i); }
         void terminate(float* y, long i) noexcept { if (i > 3) std::vector<int>().at(i); }
         void in_a_thread(float* y, long i) { std::thread([=] { y[i] = 1; }).join(); }
+        void heap(float* y, long n) { auto* t = new float[3]; while (n) t[--n] = 1; delete[] t; }
+        void into(float* y, long n) { std::vector<float> v(3); std::copy(y, y + n, v.begin()); }
+        void twice(float* y, long i) { void* p = malloc(5000); free(p); if (i > 3) free(p); }
+        long churn(long n) {
+          std::vector<std::string> words;
+          for (long i = 0; i < n; ++i) words.push_back(std::string(i % 99, '\\xcb') + "!");
+          return std::count(words.begin(), words.end(), "!");
+        }
         long count(long n) {
           auto total = std::make_shared<std::atomic<long>>(0);
           auto add = [=] { for (long i = 0; i < n; ++i) ++*total; };
@@ -193,6 +201,9 @@ def cpp():
         ("in_libc", 4, "null-pointer", None, None),
         ("terminate", 4, "crash", None, None),
         ("in_a_thread", 4, "out-of-bounds", 19, ("y", 4)),
+        ("heap", 4, "out-of-bounds", 20, None),
+        ("into", 4, "out-of-bounds", 21, None),
+        ("twice", 4, "bad-pointer", 22, None),
     ],
 )
 def test_cpp_is_checked_too(name, bad, kind, line, element, cpp):
@@ -205,7 +216,8 @@ def test_cpp_is_checked_too(name, bad, kind, line, element, cpp):
     getattr(cpp, name)(torch.zeros(4), 3)
 
 
-def test_checked_cpp_keeps_its_threads_and_atomics(cpp):
+def test_checked_cpp_keeps_its_threads_atomics_and_containers(cpp):
+    assert cpp.churn(990) == 10
     assert cpp.count(20_000) == 40_000
 
 

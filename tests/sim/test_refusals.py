@@ -100,6 +100,8 @@ def cuda():
         void long_copy(float* y) { float mine[9] = {}; cudaMemcpy(y, mine, 36, cudaMemcpyDefault); }
         void huge_malloc(float* y) { cudaMalloc(&y, size_t{1} << 40); }
         void gives_up(float* y) { printf("last words"); exit(1); }
+        void by_name(float* y) { scale<<<1, 1>>>(fixed, y, 1); }
+        void short_host(float* y) { cudaMemcpy(malloc(4), y, 16, cudaMemcpyDeviceToHost); }
     """)
 
 
@@ -140,7 +142,9 @@ def test_bad_calls(call, error, message, cuda):
         ("overwrite", (1, 1), "bad-pointer", r"writes fixed\[0\], which is constant"),
         ("own_atomic", (1, 1), "bad-pointer", "on a local variable"),
         ("on_host", None, "bad-pointer", r"host code writes y\[0\]"),
-        ("host_array", None, "bad-pointer", "lies in no tensor or array"),
+        ("host_array", None, "bad-pointer", "a pointer to the host's memory as argument 1"),
+        ("by_name", None, "bad-pointer", "the host's address of a GPU's variable"),
+        ("short_host", None, "out-of-bounds", "writes past the end of 4 bytes from malloc"),
         ("no_chevrons", None, "launch", "line 19: `scale` is called without <<<"),
         ("unchecked", None, "launch", r"line 20: the block \(2000, 1, 1\) has more than 1,024"),
         ("after_free", None, "bad-pointer", "lies in no tensor or array"),

@@ -38,6 +38,23 @@ __global__ void uneven_loop(const float* x, int) {
   for (int k = 0; k <= threadIdx.x / 8; ++k) load(x, threadIdx.x);
   load(x, threadIdx.x);
 }
+__global__ void early_continue(const float* x, int) {
+  for (int i = 0; i < 4;) {
+    float v = x[32 * i++ + threadIdx.x];
+    if (threadIdx.x % 2) continue;
+    v += 1;
+  }
+}
+__global__ void branch_at_a_loops_end(const float* x, int) {
+  for (int round = 0; round < 2; ++round) {
+    float sum = 0;
+    for (int i = 0; true;) {
+      sum += x[32 * i + threadIdx.x];
+      if (++i == 4 - threadIdx.x / 16) break;
+      if (threadIdx.x % 2) sum += 1;
+    }
+  }
+}
 template <class T>
 __device__ void bank(int stride) {
   extern __shared__ float pool[];
@@ -127,6 +144,8 @@ def test_accesses_come_by_thread_line_and_phase(transposes):
         ("two_branches", 32, 0, 0, 4 + 4 + 4),
         ("taking_turns", 32, 0, 4, 4 * 4),
         ("uneven_loop", 32, 0, 0, 4 + 3 + 2 + 1 + 4),
+        ("early_continue", 32, 0, 0, 4 * 4),
+        ("branch_at_a_loops_end", 32, 0, 0, 2 * (3 * 4 + 2)),
     ],
 )
 def test_sectors(name, threads, start, argument, sectors, cuda):

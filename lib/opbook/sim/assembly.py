@@ -27,11 +27,14 @@ _HOOKS = {
     r"__(tsan_atomic\d+_\w+|tsan_atomic_thread_fence|ubsan_handle_\w+)": r"\1",
     r"__[at]san_\w+": "nothing",
     r"__(sanitizer_cov_trace_pc|assert_fail|assert_rtn)": r"\1",
-    r"(abort|exit)": r"\1",
+    r"(abort|exit|malloc|calloc|realloc|free)": r"\1",
+    r"_Zn[wa]m": "new",
+    r"_Zd[la]Pvm?": "free",
     r"_ZSt21__glibcxx_assert_failPKciS0_S0_": "glibcxx_assert_fail",
 }
-_CUDA_HOOKS = {**_HOOKS, r"(printf|malloc)": r"\1", "_Znwm": "new", "_Znam": "new_array"}
+_CUDA_HOOKS = {**_HOOKS, "printf": "printf"}
 _CALL = re.compile(rf"(\s+(?:callq?|bl)\s+\*?){_C_PREFIX}(\w+)(.*)")
+_LABEL = re.compile(r"\w+:")
 _FILE = re.compile(r'\s+\.file\s+(\d+)((?:\s+"(?:\\.|[^"\\])*")+)')
 _LOC = re.compile(r"\s+\.loc\s+(\d+)\s+([1-9]\d*)")
 
@@ -42,7 +45,9 @@ def _redirected(lines: list[str], is_cuda: bool) -> Iterator[str]:
     hooks = _CUDA_HOOKS if is_cuda else _HOOKS
     # With gcc, reads come from AddressSanitizer's pass: see building.py.
     reads_come_twice = any("__asan_load" in line for line in lines)
-    renamed: dict[str, str] = {}
+    # What the source defines itself, such as its own operator new, is left to it.
+    own = [line[len(_C_PREFIX) : line.index(":")] for line in lines if _LABEL.match(line)]
+    renamed = dict(zip(own, own, strict=True))
 
     def rename(symbol: str) -> str:
         if reads_come_twice and symbol.startswith("__tsan_read"):

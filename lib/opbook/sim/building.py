@@ -30,7 +30,7 @@ _FOR_THE_RUNTIME = [
 # misses a struct that is passed by value, so there AddressSanitizer's pass supplies the reads. It
 # cannot supply the writes, because it skips the one in `*y += v`.
 _GCC_HOOKS = [
-    "-fsanitize=kernel-address,alignment,bounds,integer-divide-by-zero",
+    "-fsanitize=kernel-address,alignment,bounds-strict,integer-divide-by-zero",
     "-fenable-tree-tsan0",
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=asan-instrumentation-with-call-threshold=0",

@@ -69,7 +69,7 @@ class _Translator:
             index = (self._partner(index) if self._word(index) in OPENERS else index) + 1
 
     def _start_of_declaration(self, index: int) -> int:
-        while index > 0 and self._word(index - 1) not in _BOUNDARIES:
+        while index > 0 and self._word(index - 1) not in (*_BOUNDARIES, ":"):
             index -= 1
         return index
 
@@ -165,6 +165,8 @@ class _Translator:
                 raise self._fail(index, "a __shared__ variable cannot have an initializer")
             if self._word(index) in ("static", "extern"):
                 self._erase(index, index)
+            elif self._words[index : index + 2] == ["[", "["]:
+                self._erase(index, self._partner(index))
             elif self._word(index) in ("__attribute__", "alignas"):  # every array is well aligned
                 self._erase(index, self._partner(index + 1))
         self._tokens[start].new = "typedef " + self._tokens[start].new
@@ -193,7 +195,7 @@ class _Translator:
         if "__shared__" in head:
             return
         # These must stay what they are, to serve in constant expressions or name other storage.
-        is_scalar_constant = "const" in head and self._word(names[0] + 1) != "["
+        is_scalar_constant = "const" in head and "*" not in head and self._word(names[0] + 1) != "["
         if is_scalar_constant or head & {"constexpr", "template", "extern"}:
             return
         space = "constant" if "__constant__" in head else "global"

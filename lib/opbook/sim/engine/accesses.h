@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blocks.h"
+#include "heap.h"
 #include "races.h"
 
 namespace opbook::sim {
@@ -50,14 +51,15 @@ inline Array& array_at(uintptr_t address, size_t size, Kind kind, Caller caller)
   Fault("misaligned").at(caller).touching(array, address, alignment, Kind::read).raise();
 }
 
-// Host code may use any memory but a GPU's, so only addresses near an array are checked.
+// Host code may use any memory but a GPU's, so only arrays' and the heap's borders are checked.
 __attribute__((noinline)) inline void check_host_access(uintptr_t address, size_t size, Kind kind,
                                                         Caller caller) {
-  if (!memory.spans(address) && address >= kNullBytes) return;
   if (!is_simulated()) {
     if (!call.program || !call.program->runs(caller)) return;
     call.has_own_threads = true;
   }
+  if (!memory.spans(address) && address >= kNullBytes)
+    return heap.check(address, size, kind, caller);
   const Array& array = array_at(address, size, kind, caller);
   if (!array.host_may_touch) {
     Fault("bad-pointer").at(caller).touching(array, address, size, kind).raise();

@@ -51,9 +51,10 @@ bool opbook_release(void* address) {
 
 inline void check_transfer(const void* pointer, size_t bytes, Kind kind, Caller caller) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
-  if (bytes && is_simulated() && (memory.spans(address) || address < kNullBytes)) {
-    array_at(address, bytes, kind, caller);
-  }
+  if (!bytes || !is_simulated()) return;
+  if (!memory.spans(address) && address >= kNullBytes)
+    return heap.check(address, bytes, kind, caller);
+  array_at(address, bytes, kind, caller);
 }
 
 void opbook_transfer(void* to, const void* from, size_t bytes) {
@@ -62,9 +63,26 @@ void opbook_transfer(void* to, const void* from, size_t bytes) {
   std::memmove(to, from, bytes);
 }
 
-void opbook_fill(void* to, int byte, size_t bytes) {
+bool opbook_fill(void* to, int byte, size_t bytes) {
+  if (bytes && !memory.spans(reinterpret_cast<uintptr_t>(to))) return false;
   check_transfer(to, bytes, Kind::write, OPBOOK_CALLER);
   std::memset(to, byte, bytes);
+  return true;
+}
+
+// A __device__ variable's name means nothing on the host, and neither does the host's memory to a
+// GPU.
+void opbook_check_argument(const volatile void* pointer, int number) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  if (!pointer || call.thread || !is_simulated()) return;
+  const Array* array = memory.spans(address) ? memory.owner(address) : nullptr;
+  if (memory.spans(address) && !(array && array->declared_by.returns_to)) return;
+  Fault("bad-pointer")
+      .at(OPBOOK_CALLER)
+      .says("passes a kernel %s as argument %d",
+            array ? "the host's address of a GPU's variable" : "a pointer to the host's memory",
+            number)
+      .raise();
 }
 
 }  // namespace opbook::sim

@@ -39,7 +39,7 @@ class Fault {
   }
 
   // The other side of a race or a disagreement. `thread` is counted over the grid.
-  OPBOOK_COLD Fault& against(Place place, uint32_t thread) { return party("other", place, thread); }
+  OPBOOK_COLD Fault& against(Place place, int64_t thread) { return party("other", place, thread); }
 
   OPBOOK_COLD Fault& touching(const Array& array, uintptr_t address, size_t size, Kind kind) {
     fault_json.add("\"array\":");

@@ -165,8 +165,27 @@ OPBOOK_HOOK void opbook_hook_glibcxx_assert_fail(const char*, int, const char*, 
        "breaks the standard library's rule ", rule);
 }
 
-// The rest are for CUDA only.
+// New memory starts as NaN, so that a missing initialization shows.
+inline void* allocate(const char* what, size_t bytes, Caller caller, int fill = 0xff) {
+  if (call.thread && is_simulated()) stop("unsupported", caller, "allocates memory with ", what);
+  return heap.allocate(bytes, fill, caller);
+}
+OPBOOK_HOOK void* opbook_hook_malloc(size_t bytes) {
+  return allocate("malloc", bytes, OPBOOK_CALLER);
+}
+OPBOOK_HOOK void* opbook_hook_calloc(size_t count, size_t size) {
+  size_t bytes;
+  return __builtin_mul_overflow(count, size, &bytes) ? nullptr
+                                                     : allocate("calloc", bytes, OPBOOK_CALLER, 0);
+}
+OPBOOK_HOOK void* opbook_hook_new(size_t bytes) {
+  if (void* data = allocate("new", bytes, OPBOOK_CALLER)) return data;
+  throw std::bad_alloc();
+}
+OPBOOK_HOOK void* opbook_hook_realloc(void* data, size_t bytes) { return heap.resize(data, bytes); }
+OPBOOK_HOOK void opbook_hook_free(void* data) { heap.release(data, OPBOOK_CALLER); }
 
+// For CUDA only.
 OPBOOK_HOOK int opbook_hook_printf(const char* format, ...) {
   const bool is_kept = is_simulated();
   if (is_kept && printed.size() > static_cast<size_t>(call.settings.most_printed_bytes)) return 0;
@@ -176,19 +195,6 @@ OPBOOK_HOOK int opbook_hook_printf(const char* format, ...) {
       is_kept ? printed.add_list(format, arguments) : std::vprintf(format, arguments);
   va_end(arguments);
   return length;
-}
-
-inline void refuse_in_kernel(const char* what, Caller caller) {
-  if (call.thread && is_simulated()) stop("unsupported", caller, "allocates memory with ", what);
-}
-OPBOOK_HOOK void* opbook_hook_malloc(size_t bytes) {
-  return refuse_in_kernel("malloc", OPBOOK_CALLER), std::malloc(bytes);
-}
-OPBOOK_HOOK void* opbook_hook_new(size_t bytes) {
-  return refuse_in_kernel("new", OPBOOK_CALLER), ::operator new(bytes);
-}
-OPBOOK_HOOK void* opbook_hook_new_array(size_t bytes) {
-  return refuse_in_kernel("new[]", OPBOOK_CALLER), ::operator new[](bytes);
 }
 
 }  // namespace opbook::sim

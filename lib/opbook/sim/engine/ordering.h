@@ -73,8 +73,9 @@ class Ordering {
     if (last_fence_ > launch_began) known_[thread.number].atomic = last_atomic_ = tick();
   }
 
-  // Whether `thread` can rely on what `other`, counted over the grid, did at `time`.
-  bool follows(const Thread& thread, uint32_t other, Time time) const {
+  // Whether `thread` can rely on what `other`, counted over the grid, did at `time`. The atomic
+  // that announces a fence comes after it, and is published along with it.
+  bool follows(const Thread& thread, uint32_t other, Time time, bool was_atomic) const {
     const Knowledge& own = known_[thread.number];
     const uint32_t number = other - launch.first_thread;
     const bool is_in_block = time >= block_began;
@@ -84,10 +85,10 @@ class Ordering {
     }
     const Time atomic = own.atomic > atomic_before_barrier_ ? own.atomic : atomic_before_barrier_;
     if (atomic <= block_began || time >= atomic) return false;
-    if (is_in_block) return time < fenced_in_block_[number];
+    if (is_in_block) return (was_atomic ? block_began : time) < fenced_in_block_[number];
     const uint32_t block = other / launch.threads_per_block;
     return block < fenced_blocks_.size() &&
-           (time < fenced_blocks_[block] || time < fenced_threads_[other]);
+           (time < fenced_blocks_[block] || (was_atomic ? 0 : time) < fenced_threads_[other]);
   }
 
  private:

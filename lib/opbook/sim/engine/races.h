@@ -77,17 +77,19 @@ inline bool check_races(Array& array, size_t offset, size_t size, Kind kind, Cal
 
   const bool is_fresh = cell->write.time < oldest && cell->others[0].time < oldest;
   if (is_fresh && !is_shared) call.progress_at = call.steps;
-  // Only the first cell counts: a struct's padding is never written.
-  const bool finds_nothing = is_shared && kind != Kind::write && kind != Kind::exchange &&
-                             cell->write.time < oldest &&
-                             (is_fresh || cell->others[0].found_nothing);
+  // One written cell is enough: a struct's padding never is.
+  bool finds_nothing = is_shared && kind != Kind::write && kind != Kind::exchange;
+  for (const History* part = cell; finds_nothing && part < cell + (size >> shift); ++part) {
+    const Stamp& other = part->others[0];
+    finds_nothing = part->write.time < oldest && (other.time < oldest || other.found_nothing);
+  }
   const Stamp stamp{launch.first_thread + thread.number, ordering.now, place, kind, finds_nothing};
 
   for (const History* end = cell + (size >> shift); cell < end; ++cell) {
     auto is_concurrent = [&](const Stamp& earlier) {
-      if (earlier.time < oldest || ordering.follows(thread, earlier.thread, earlier.time)) {
+      if (earlier.time < oldest) return false;
+      if (ordering.follows(thread, earlier.thread, earlier.time, earlier.kind > Kind::write))
         return false;
-      }
       if (conflict(earlier.kind, kind)) report_race(array, cell, earlier, kind, caller);
       return true;
     };

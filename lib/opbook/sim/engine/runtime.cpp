@@ -146,6 +146,7 @@ void opbook_end(Outcome* outcome) {
     array->history = nullptr;
   }
   variables_with_history.clear();
+  heap.end_call(!has_returned);
   const bool is_at_fault = call.has_fault || (has_failed && fault_json.size());
   *outcome = {is_at_fault ? fault_json.data() : nullptr,
               has_failed ? failure.data() : nullptr,

@@ -36,7 +36,9 @@ inline Caller interrupted_at(const void* context) {
 // library's function that has left the frame pointer alone leads back to the user's code.
 inline Caller trusted(Caller caller) {
   static const uintptr_t kNoFrame[2] = {};
-  if (!call.program->runs(caller) && call.stack.holds(caller.frame)) caller = caller.outer();
+  for (int steps = 0; steps < 4 && !call.program->runs(caller); ++steps) {
+    if (call.stack.holds(caller.frame)) caller = caller.outer();
+  }
   for (Caller link = caller; call.program->runs(link); link = link.outer()) {
     if (!call.stack.holds(link.frame) || (link.outer().frame <= link.frame && link.frame[0])) {
       return {caller.returns_to, kNoFrame};

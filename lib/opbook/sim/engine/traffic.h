@@ -2,7 +2,8 @@
 //
 // Threads run one after another, and each logs the code that it passes through. At a barrier the
 // logs of a warp are replayed side by side. The lanes that are earliest in the code go next, all
-// together, so lanes that part at a branch meet again after it, as they do on a GPU.
+// together, so lanes that part at a branch meet again after it, as they do on a GPU. Lanes that
+// have jumped back to a loop's start wait there for those that will follow.
 #pragma once
 
 #include "fault.h"
@@ -129,26 +130,68 @@ class Traffic {
     return false;
   }
 
+  // A lane's place in its log, and the answer to its last `comes_back_to`.
+  struct Cursor {
+    const Event *first, *next, *end;
+    uint32_t asked = 0;
+    const Event* found = nullptr;
+  };
+
+  // Whether the lane reaches `position` before it goes back to anything earlier.
+  bool comes_back_to(Cursor& lane, uint32_t position) const {
+    if (lane.asked != position || lane.found < lane.next) {
+      lane.asked = position, lane.found = lane.next;
+      while (lane.found < lane.end && is_earlier(position, lane.found->position)) ++lane.found;
+    }
+    return lane.found < lane.end && lane.found->position == position;
+  }
+
+  // Returns the event to replay next, and narrows `going` to the lanes that are at it.
+  __attribute__((noinline)) const Event* choose(Cursor* lanes, uint32_t& going) const {
+    for (uint32_t others = going;;) {
+      const Event* leader = nullptr;
+      bool has_jumped_back = false, is_followed = false;
+      for (int lane = 0; lane < kWarp; ++lane) {
+        const Event* event = lanes[lane].next;
+        if (!(others >> lane & 1)) continue;
+        if (!leader || is_earlier(event->position, leader->position)) {
+          leader = event, going = 0, has_jumped_back = false;
+        }
+        if (event->position != leader->position) continue;
+        going |= 1u << lane;
+        has_jumped_back |=
+            event > lanes[lane].first && is_earlier(event->position, event[-1].position);
+      }
+      others &= ~going;
+      for (int lane = 0; has_jumped_back && lane < kWarp; ++lane) {
+        is_followed |= others >> lane & 1 && comes_back_to(lanes[lane], leader->position);
+      }
+      if (!is_followed) return leader;
+    }
+  }
+
   void replay_warp(uint32_t first) {
     std::vector<Event>* logs = logs_ + first;
-    size_t next[kWarp] = {};
+    Cursor lanes[kWarp];
+    for (int lane = 0; lane < kWarp; ++lane) {
+      const Event* events = logs[lane].data();
+      lanes[lane] = {events, events, events + logs[lane].size()};
+    }
     for (;;) {
-      const Event* leader = nullptr;
-      for (int lane = 0; lane < kWarp; ++lane) {
-        if (next[lane] == logs[lane].size()) continue;
-        const Event& event = logs[lane][next[lane]];
-        if (!leader || is_earlier(event.position, leader->position)) leader = &event;
-      }
-      if (!leader) break;
+      uint32_t going = 0;
+      for (int lane = 0; lane < kWarp; ++lane)
+        going |= uint32_t{lanes[lane].next != lanes[lane].end} << lane;
+      if (!going) break;
+      const Event* leader = choose(lanes, going);
       const size_t start = accesses.size();
       for (int lane = 0; lane < kWarp; ++lane) {
-        if (next[lane] == logs[lane].size()) continue;
-        const Event& event = logs[lane][next[lane]];
-        if (event.position != leader->position || event.kind != leader->kind ||
+        if (!(going >> lane & 1)) continue;
+        const Event& event = *lanes[lane].next;
+        if (event.kind != leader->kind ||
             (event.size && space_of(event.array) != space_of(leader->array))) {
           continue;
         }
-        ++next[lane];
+        ++lanes[lane].next;
         if (!event.size) continue;
         accesses.push_back({static_cast<int32_t>(launch.first_thread + first + lane), event.place,
                             event.array, static_cast<int32_t>(event.offset), event.size,

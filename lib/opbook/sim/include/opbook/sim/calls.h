@@ -97,7 +97,8 @@ void* opbook_dynamic_shared();
 void* opbook_allocate(size_t bytes, size_t element_bytes, bool is_managed);
 bool opbook_release(void* address);
 void opbook_transfer(void* to, const void* from, size_t bytes);
-void opbook_fill(void* to, int byte, size_t bytes);
+bool opbook_fill(void* to, int byte, size_t bytes);
+void opbook_check_argument(const volatile void* pointer, int number);
 
 Votes opbook_barrier(int predicate);
 uint64_t opbook_collective(Collective what, unsigned mask, uint64_t value = 0, int argument = 0,

@@ -94,7 +94,8 @@ inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cud
   return cudaMemcpy(to, from, bytes, kind);
 }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) {
-  return opbook::sim::opbook_fill(to, byte, bytes), cudaSuccess;
+  const bool is_filled = opbook::sim::opbook_fill(to, byte, bytes);
+  return is_filled ? cudaSuccess : opbook::sim::fail(cudaErrorInvalidValue);
 }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t = nullptr) {
   return cudaMemset(to, byte, bytes);

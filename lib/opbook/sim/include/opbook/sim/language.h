@@ -62,11 +62,20 @@ T& declare_variable(const char* name, void*& at, T& initial) {
   return *static_cast<T*>(opbook_declare(&at, name, space, sizeof(T), layout_of<T>(), &initial));
 }
 
+template <class T>
+void check_argument(const T& argument, int number) {
+  if constexpr (std::is_convertible_v<T, const volatile void*> && std::is_pointer_v<T>) {
+    opbook_check_argument(argument, number);
+  }
+}
+
 // The arguments are evaluated once, on the host, and each thread gets copies.
 template <class Kernel, class... Arguments>
 void launch(Kernel kernel, Config config, Arguments... arguments) {
   static_assert((0 + ... + sizeof(Arguments)) <= Gpu::kMostParameterBytes,
                 "a kernel's arguments are limited to 32,764 bytes");
+  [[maybe_unused]] int number = 0;
+  (check_argument(arguments, ++number), ...);
   const auto call = [=] { kernel(arguments...); };
   const auto thread = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
   opbook_launch(config, thread, &call, sizeof call, &dynamic_view);

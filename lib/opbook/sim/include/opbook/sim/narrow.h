@@ -20,6 +20,8 @@ struct Narrow {
   template <class Number>
     requires std::is_arithmetic_v<Number>
   Narrow(Number value) : bits(opbook_narrow(value, fraction_bits)) {}
+  template <int other_bits>
+  explicit Narrow(Narrow<other_bits> other) : Narrow(float(other)) {}
   operator float() const { return opbook_widen(bits, fraction_bits); }
 
   OPBOOK_OPERATOR(Narrow, +, double(a) + double(b))
@@ -27,6 +29,8 @@ struct Narrow {
   OPBOOK_OPERATOR(Narrow, *, double(a) * double(b))
   OPBOOK_OPERATOR(Narrow, /, double(a) / double(b))
   friend Narrow operator-(Narrow a) { return -float(a); }
+  friend Narrow& operator++(Narrow& a) { return a += Narrow(1); }
+  friend Narrow& operator--(Narrow& a) { return a -= Narrow(1); }
 
   friend Narrow __hadd(Narrow a, Narrow b) { return a + b; }
   friend Narrow __hsub(Narrow a, Narrow b) { return a - b; }
@@ -59,7 +63,15 @@ struct alignas(4) Pair {
   OPBOOK_OPERATOR(Pair, -, (Pair{a.x - b.x, a.y - b.y}))
   OPBOOK_OPERATOR(Pair, *, (Pair{a.x * b.x, a.y * b.y}))
   OPBOOK_OPERATOR(Pair, /, (Pair{a.x / b.x, a.y / b.y}))
+  friend Pair operator-(Pair a) { return {-a.x, -a.y}; }
+  friend bool operator==(Pair a, Pair b) { return a.x == b.x && a.y == b.y; }
 
+  friend Pair __hneg2(Pair a) { return -a; }
+  friend Pair __habs2(Pair a) { return {__habs(a.x), __habs(a.y)}; }
+  friend Pair __hgt2(Pair a, Pair b) { return {a.x > b.x, a.y > b.y}; }
+  friend Pair __hlt2(Pair a, Pair b) { return {a.x < b.x, a.y < b.y}; }
+  friend Pair __heq2(Pair a, Pair b) { return {a.x == b.x, a.y == b.y}; }
+  friend Pair h2exp(Pair a) { return {hexp(a.x), hexp(a.y)}; }
   friend Pair __hadd2(Pair a, Pair b) { return a + b; }
   friend Pair __hsub2(Pair a, Pair b) { return a - b; }
   friend Pair __hmul2(Pair a, Pair b) { return a * b; }
@@ -86,6 +98,9 @@ constexpr bool is_narrow<Pair<One>> = true;
   inline One __float2##name##_rn(float x) { return x; }                                  \
   inline One __double2##name(double x) { return x; }                                     \
   inline One __int2##name##_rn(int x) { return x; }                                      \
+  inline One __uint2##name##_rn(unsigned x) { return x; }                                \
+  inline int __##name##2int_rn(One x) { return __float2int_rn(x); }                      \
+  inline int __##name##2int_rz(One x) { return __float2int_rz(x); }                      \
   inline float __##name##2float(One x) { return x; }                                     \
   inline One __ushort_as_##name(unsigned short x) { return __builtin_bit_cast(One, x); } \
   inline One __short_as_##name(short x) { return __builtin_bit_cast(One, x); }           \

@@ -1,0 +1,121 @@
+// Host code's own heap. A block gets a margin of marked bytes behind it, so that a loop which runs
+// over its end is stopped before it damages the allocator, and with it Python.
+#pragma once
+
+#include "fault.h"
+
+namespace opbook::sim {
+
+// Blocks stay malloc's own, because a library that is not instrumented may free one. So only the
+// latest are remembered, and a margin counts only while its marks are intact.
+class Heap {
+ public:
+  void* allocate(size_t bytes, int fill, Caller caller) {
+    char* data = bytes < SIZE_MAX / 2 ? static_cast<char*>(std::malloc(bytes + kMargin)) : nullptr;
+    if (!data) return nullptr;
+    std::memset(data, fill, bytes);
+    if (!is_simulated()) return data;
+    std::memset(data + bytes, kMark, kMargin);
+    const Lock lock(is_locked_);
+    for (Block& stale : blocks_) {
+      if (stale.data < data + bytes + kMargin && data < stale.data + stale.bytes + kMargin)
+        stale = {};
+    }
+    Block& block = blocks_[next_++ % kRemembered];
+    forget(block);
+    block = {data, bytes, call.program->place_of(caller)};
+    return data;
+  }
+
+  // A small block is kept for a while, so that a second free is seen here and not inside malloc.
+  void release(void* data, Caller caller) {
+    Block before = {};
+    {
+      const Lock lock(is_locked_);
+      if (Block* block = find(data)) {
+        before = *block;
+        block->is_freed = true;
+        if (block->bytes > kLargestKept) *block = {};
+      }
+    }
+    if (!before.data || before.bytes > kLargestKept) return std::free(data);
+    if (before.is_freed && is_simulated()) {
+      Fault("bad-pointer").at(caller).against(before.place, -1).says("frees memory twice").raise();
+    }
+  }
+
+  void* resize(void* data, size_t bytes) {
+    {
+      const Lock lock(is_locked_);
+      if (Block* block = find(data)) *block = {};
+    }
+    return std::realloc(data, bytes);
+  }
+
+  void check(uintptr_t address, size_t size, Kind kind, Caller caller) {
+    const auto* start = reinterpret_cast<const char*>(address);
+    if (!next_ || (size <= kMargin && start[size - 1] != kMark)) return;
+    Block overrun = {};
+    {
+      const Lock lock(is_locked_);
+      for (const Block& block : blocks_) {
+        const char* end = block.data + block.bytes;
+        const bool crosses = start >= block.data && start < end + kMargin && start + size > end;
+        if (block.data && crosses && end[0] == kMark && end[kMargin - 1] == kMark) overrun = block;
+      }
+    }
+    if (!overrun.data) return;
+    Fault("out-of-bounds")
+        .at(caller)
+        .against(overrun.place, -1)
+        .says("%s past the end of %zu bytes from malloc or new",
+              kind == Kind::read ? "reads" : "writes", overrun.bytes)
+        .raise();
+  }
+
+  void end_call(bool was_cut_short) {
+    if (was_cut_short) is_locked_ = false;  // perhaps while it held the lock
+    const Lock lock(is_locked_);
+    for (Block& block : blocks_) forget(block);
+    next_ = 0;
+  }
+
+ private:
+  static constexpr size_t kMargin = 64, kRemembered = 256, kLargestKept = 1 << 20;
+  static constexpr char kMark = static_cast<char>(0xcb);
+
+  struct Block {
+    char* data;
+    size_t bytes;
+    Place place;
+    bool is_freed;
+  };
+
+  struct Lock {
+    bool& is_locked;
+    explicit Lock(bool& flag) : is_locked(flag) {
+      while (__atomic_exchange_n(&is_locked, true, __ATOMIC_ACQUIRE)) continue;
+    }
+    ~Lock() { __atomic_store_n(&is_locked, false, __ATOMIC_RELEASE); }
+  };
+
+  Block* find(void* data) {
+    for (Block& block : blocks_) {
+      if (data && block.data == data) return &block;
+    }
+    return nullptr;
+  }
+
+  static void forget(Block& block) {
+    if (block.is_freed) std::free(block.data);
+    block = {};
+  }
+
+  Block blocks_[kRemembered] = {};
+  size_t next_ = 0;
+  bool is_locked_ = false;
+};
+
+inline Heap heap;
+
+}  // namespace opbook::sim

@@ -1,0 +1,1 @@
+// Sources often include this. What the simulator has of it is in cuda_runtime.h.
