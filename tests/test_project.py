@@ -79,7 +79,8 @@ def test_docstring_examples(name):
 )
 def test_a_documents_links_lead_somewhere_and_its_examples_run(path):
     text = path.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (path.parent / target).exists(), target
     names = {"opbook": opbook}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):

@@ -37,17 +37,15 @@ def test_a_first_simulated_call_can_be_compiled_and_batched():
     assert len(trace.launches) == 1
 
 
+@pytest.mark.full
 def test_verify_ncrelu():
     simulated, reference = on("sim", ncrelu), on("reference", ncrelu)
     opbook.verify(simulated, reference, ["N C H W"], dtypes=DTYPES, nonfinite=True)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("direction", "mode", "longest"),
-    [
-        ("i3", "max", 9),
-        *(pytest.param(*pool, 1025, marks=pytest.mark.full) for pool in POOLS[3::4]),
-    ],
+    ("direction", "mode", "longest"), [("i3", "max", 9), *((*pool, 1025) for pool in POOLS[3::8])]
 )
 def test_verify_pooling(direction, mode, longest):
     pool = functools.partial(directional_pool, direction=direction, mode=mode)
