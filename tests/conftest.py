@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+import opbook
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -15,3 +17,10 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["native", "sim"])
+def kernels(request, device):
+    """Runs the test on each kind of kernel. Returns the device for its tensors."""
+    with opbook.backend(request.param):
+        yield device if request.param == "native" else torch.device("cpu")

@@ -65,6 +65,11 @@ def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
     [
         "opbook.loading.modules",
         "opbook.ops.directional_pool",
+        "opbook.nn.qrnn",
+        "opbook.ops.conv2d_depthwise",
+        "opbook.ops.dgmm",
+        "opbook.ops.im2col",
+        "opbook.ops.linear_scan",
         "opbook.ops.ncrelu",
         "opbook.verification.search",
     ],

@@ -9,15 +9,8 @@ from torch.testing import assert_close
 import opbook
 from opbook.ops import directional_pool, ncrelu
 from opbook.sim import limits
+from tests.ops.cases import on
 from tests.ops.pooling_cases import DTYPES, POOLS, every_pool, random_inputs, results
-
-
-def on(backend, function):
-    def call(*tensors, **chosen):
-        with opbook.backend(backend):
-            return function(*tensors, **chosen)
-
-    return call
 
 
 def test_forward_and_backward_are_simulated_wherever_backward_is_called():

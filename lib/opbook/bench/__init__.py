@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from opbook.bench import builds, checker, pooling, simulator
+from opbook.bench import builds, checker, operators, pooling, simulator
 from opbook.bench.measure import Result
 
 SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "pooling": pooling.run,
+    "operators": operators.run,
     "verify": checker.run,
     "simulator": simulator.run,
     "builds": builds.run,

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +72,7 @@ def _on_gpu(function: Callable[[], object]) -> float:
 
 
 def race(
-    functions: dict[str, Callable[[], object]], device: torch.device, rounds: int
+    functions: Mapping[str, Callable[[], object]], device: torch.device, rounds: int
 ) -> dict[str, float]:
     """Return each function's median seconds.
 

@@ -51,7 +51,7 @@ Contenders = Mapping[str, Callable[[], object]]
 
 def _times(functions: Contenders, device: str, rounds: int) -> str:
     width, digits = max(map(len, functions)), 3 if device == "cuda" else 2
-    times = race(dict(functions), torch.device(device), rounds)
+    times = race(functions, torch.device(device), rounds)
     return "\n".join(f"{name:<{width}} {1000 * s:9.{digits}f} ms" for name, s in times.items())
 
 

@@ -1,5 +1,9 @@
 """Argument checks that the operators share. Each names the argument, what came and what should."""
 
+import math
+import numbers
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,7 +13,27 @@ FLOATING = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _MOST_ELEMENTS = 2**60 - 1
 
 
-def floating_tensor(name: str, tensor: object, least_rank: int = 0) -> None:
+def is_integer(value: object) -> bool:
+    return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Return the tensor in the dtype that operators compute in."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def result_shape(*shape: int) -> None:
+    if not torch.compiler.is_compiling() and math.prod(max(n, 1) for n in shape) > _MOST_ELEMENTS:
+        raise ValueError(f"the result must have fewer than 2**60 elements, but would be {shape}")
+
+
+def floating_tensor(
+    name: str,
+    tensor: object,
+    least_rank: int = 0,
+    ranks: Sequence[int] = (),
+    shape: Sequence[int] | None = None,
+) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, but got {type(tensor).__name__}")
     if tensor.dtype not in FLOATING:
@@ -24,6 +48,11 @@ def floating_tensor(name: str, tensor: object, least_rank: int = 0) -> None:
             f"{name} must have at least {least_rank} dimensions, "
             f"but got shape {tuple(tensor.shape)}"
         )
+    if ranks and tensor.dim() not in ranks:
+        wanted = " or ".join(map(str, ranks)) + " dimension" + "s" * (max(ranks) > 1)
+        raise ValueError(f"{name} must have {wanted}, but got shape {tuple(tensor.shape)}")
+    if shape is not None and tuple(tensor.shape) != tuple(shape):
+        raise ValueError(f"{name} must have shape {tuple(shape)}, but got {tuple(tensor.shape)}")
     # While tracing, the comparison would become a limit on a dynamic size.
     if not torch.compiler.is_compiling() and tensor.numel() > _MOST_ELEMENTS:
         raise ValueError(

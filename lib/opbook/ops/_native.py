@@ -28,6 +28,30 @@ def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return torch.empty_like(x, dtype=dtype, memory_format=layout)
 
 
+def layout_of(x: Tensor) -> torch.memory_format:
+    is_strided = x.dim() == 4 and not x.is_contiguous()
+    is_channels_last = is_strided and x.is_contiguous(memory_format=torch.channels_last)
+    return torch.channels_last if is_channels_last else torch.contiguous_format
+
+
+def fitted(tensor: Tensor, like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    """Return `tensor` if it has `like`'s dtype, and its shape or the one given.
+
+    Kernels trust their tensors, and `torch.ops.opbook` can be called without an operator's checks.
+    """
+    shape = tuple(like.shape if shape is None else shape)
+    if tensor.dtype != like.dtype or tensor.shape != shape:
+        given = f"{tensor.dtype} of {tuple(tensor.shape)}"
+        raise ValueError(f"expected {like.dtype} of shape {shape}, but got {given}")
+    return tensor
+
+
+def partial_sums(pieces: int, total: Tensor) -> Tensor:
+    """Return room for the pieces of `total`, which the kernels' `sum_partials` adds up."""
+    wide = torch.promote_types(total.dtype, torch.float32)
+    return total.new_empty(pieces, total.numel(), dtype=wide)
+
+
 def runs_cuda(tensor: Tensor) -> bool:
     """Whether this tensor goes to `cuda.cu`, on a GPU or in the simulator."""
     return tensor.is_cuda or current_backend() == "sim"

@@ -3,7 +3,7 @@
 An operator's body builds its kernels when it first runs, which may be inside `torch.compile`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
 _USE_REFERENCE = 'Run it under `opbook.backend("reference")`, which has them.'
 
 Function = Callable[..., Any]
+Operator = Callable[..., Tensor]
 
 
 def define(
@@ -33,7 +34,7 @@ def define(
         run: The body. It gets every argument but the back end, which is the current one while it
             runs.
         fake: Gets the same, and returns unwritten outputs with the strides that `run` gives.
-        batched: The rule for `torch.vmap`.
+        batched: The rule for `torch.vmap`, such as `into_first_axis`. It gets the operator first.
         autograd: A `setup_context` and a `backward`. Leave it out for a backward operator: its
             derivative then raises, where torch would warn and carry on without it.
     """
@@ -55,9 +56,9 @@ def define(
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, body, "CompositeExplicitAutograd")
     torch.library.register_fake(qualified, lambda *args: fake(*args[:-1]), lib=_LIBRARY)
-    torch.library.register_vmap(qualified, batched, lib=_LIBRARY)
     torch.library.register_autograd(qualified, backward, setup_context=setup_context, lib=_LIBRARY)
     operator: Function = getattr(torch.ops.opbook, name).default
+    torch.library.register_vmap(qualified, lambda *args: batched(operator, *args), lib=_LIBRARY)
     _refuse_forward_mode(operator, title)
     return operator
 
@@ -85,11 +86,49 @@ def _refuse_forward_mode(operator: Any, title: str) -> None:
         _LIBRARY.impl(operator, checked, key, with_keyset=True)
 
 
+def with_a_batch(operator: Operator, x: Tensor, rank: int, *others: Any) -> Tensor:
+    """Call an operator whose `x` has this rank with its batch axis, which may be left out."""
+    return operator(x, *others) if x.dim() == rank else operator(x[None], *others)[0]
+
+
+def _leading(size: int, dims: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """Give each tensor a leading vmap axis."""
+    return [
+        a
+        if not isinstance(a, Tensor)
+        else a.expand(size, *a.shape)
+        if dim is None
+        else a.movedim(dim, 0)
+        for a, dim in zip(arguments, dims, strict=False)
+    ]
+
+
 def batch_first(size: int, dims: tuple[int | None, ...], *tensors: Tensor | None) -> list[Any]:
     """Give each tensor a leading vmap axis, and the first one's rank so that they broadcast."""
-    moved = [
-        None if t is None else t.expand(size, *t.shape) if dim is None else t.movedim(dim, 0)
-        for t, dim in zip(tensors, dims, strict=False)
-    ]
+    moved = _leading(size, dims, tensors)
     rank = next(t.dim() for t in moved if t is not None)
     return [None if t is None else t[(slice(None), *[None] * (rank - t.dim()))] for t in moved]
+
+
+def into_first_axis(operator: Function, info: Any, dims: Any, *arguments: Any) -> tuple[Any, Any]:
+    """A vmap rule for an operator whose tensors all start with one batch axis."""
+    moved = _leading(info.batch_size, dims, arguments)
+    results = operator(*(a.flatten(0, 1) if isinstance(a, Tensor) else a for a in moved))
+    if isinstance(results, Tensor):
+        return results.unflatten(0, moved[0].shape[:2]), 0
+    return tuple(t.unflatten(0, moved[0].shape[:2]) for t in results), (0,) * len(results)
+
+
+def one_by_one(operator: Function, info: Any, dims: Any, *arguments: Any) -> tuple[Any, Any]:
+    """A vmap rule for any operator: a call for each sample. It suits those that have weights."""
+    size = info.batch_size
+    # An empty batch gets one sample of zeros, to learn the results' shapes.
+    columns = [
+        (a.unbind(dim) or [a.sum(dim)]) if isinstance(dim, int) else [a] * max(size, 1)
+        for a, dim in zip(arguments, dims, strict=True)
+    ]
+    results = [operator(*sample) for sample in zip(*columns, strict=True)]
+    if isinstance(results[0], Tensor):
+        return torch.stack(results)[:size], 0
+    stacked = tuple(torch.stack(parts)[:size] for parts in zip(*results, strict=True))
+    return stacked, (0,) * len(stacked)

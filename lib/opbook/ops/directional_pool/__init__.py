@@ -80,7 +80,12 @@ def _differentiate(ctx: Any, grad_y: Tensor | None, _: None) -> tuple[Tensor | N
 
 
 def _forward_batched(
-    info: Any, dims: tuple[int | None, ...], x: Tensor, guide: Tensor | None, *options: Any
+    _: object,
+    info: Any,
+    dims: tuple[int | None, ...],
+    x: Tensor,
+    guide: Tensor | None,
+    *options: Any,
 ) -> tuple[tuple[Tensor, Tensor], tuple[int, int | None]]:
     x, guide = _registry.batch_first(info.batch_size, dims, x, guide)
     direction, mode, keep_winners, backend = options
@@ -92,7 +97,12 @@ def _forward_batched(
 
 
 def _backward_batched(
-    info: Any, dims: tuple[int | None, ...], grad_y: Tensor, guide: Tensor | None, *rest: Any
+    _: object,
+    info: Any,
+    dims: tuple[int | None, ...],
+    grad_y: Tensor,
+    guide: Tensor | None,
+    *rest: Any,
 ) -> tuple[tuple[Tensor, Tensor], tuple[int, int | None]]:
     winners, x, *options = rest
     tensors = _registry.batch_first(info.batch_size, dims, grad_y, guide, winners, x)

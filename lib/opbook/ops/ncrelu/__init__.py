@@ -1,6 +1,5 @@
 """The negative concatenated ReLU: argument checks, and the registration with PyTorch."""
 
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -35,26 +34,16 @@ def _differentiate(ctx: Any, grad_y: Tensor) -> tuple[Tensor, None]:
     return _BACKWARD(grad_y, *ctx.saved_tensors, ctx.backend), None
 
 
-def _batched(
-    operator: Callable[..., Tensor], info: Any, dims: tuple[int | None, ...], *arguments: Any
-) -> tuple[Tensor, int]:
-    """Fold vmap's axis into N."""
-    *tensors, backend = arguments
-    tensors = _registry.batch_first(info.batch_size, dims, *tensors)
-    result = operator(*(tensor.flatten(0, 1) for tensor in tensors), backend)
-    return result.unflatten(0, tensors[0].shape[:2]), 0
-
-
-_FORWARD: Callable[..., Tensor] = _registry.define(
+_FORWARD: _registry.Operator = _registry.define(
     "ncrelu(Tensor x, str backend) -> Tensor",
     run=passes.forward,
     fake=passes.allocate_forward,
-    batched=lambda *arguments: _batched(_FORWARD, *arguments),
+    batched=_registry.into_first_axis,
     autograd=(_save_for_backward, _differentiate),
 )
-_BACKWARD: Callable[..., Tensor] = _registry.define(
+_BACKWARD: _registry.Operator = _registry.define(
     "ncrelu_backward(Tensor grad_y, Tensor x, str backend) -> Tensor",
     run=passes.backward,
     fake=lambda grad_y, x: empty_like(x),
-    batched=lambda *arguments: _batched(_BACKWARD, *arguments),
+    batched=_registry.into_first_axis,
 )

@@ -1,6 +1,6 @@
 // Applies a rule to every element on the GPU. Neighbouring threads take neighbouring elements, so a
 // warp's accesses lie side by side. Each thread takes several, to keep more loads under way.
-#include <opbook/device.h>
+#include <opbook/cuda.h>
 #include <opbook/rule.h>
 
 namespace opbook::ncrelu {
@@ -61,9 +61,7 @@ __global__ void __launch_bounds__(kThreads)
 
 template <template <class> class Rule, class Real>
 void apply(const Operands<Rule>& operands, void* stream) {
-  const int blocks = least(ceil_div(operands.elements(), kTile), INT32_MAX);
-  elementwise<Rule, Real><<<blocks, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(operands);
-  check(cudaGetLastError());
+  launch(elementwise<Rule, Real>, ceil_div(operands.elements(), kTile), kThreads, stream, operands);
 }
 
 }  // namespace opbook::ncrelu

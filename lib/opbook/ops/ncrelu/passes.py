@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, empty_like
+from opbook.ops._native import NativeKernels, empty_like, layout_of
 
 KERNELS = NativeKernels(Path(__file__).parent)
 
@@ -16,11 +16,8 @@ def _run(entry: str, *tensors: Tensor) -> None:
 
 
 def allocate_forward(x: Tensor) -> Tensor:
-    is_channels_last = x.dim() == 4 and not x.is_contiguous()
-    is_channels_last = is_channels_last and x.is_contiguous(memory_format=torch.channels_last)
-    layout = torch.channels_last if is_channels_last else torch.contiguous_format
     shape = (x.shape[0], 2 * x.shape[1], *x.shape[2:])
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout_of(x))
 
 
 def forward(x: Tensor) -> Tensor:

@@ -88,6 +88,9 @@ struct PlainFormat {
   }
 };
 
+using Float32Format = PlainFormat<float>;
+using Float64Format = PlainFormat<double>;
+
 // Going by way of int32 takes two instructions, where compilers do the direct route lane by lane.
 struct ByteFormat {
   using Bits = uint8_t;

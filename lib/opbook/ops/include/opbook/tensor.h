@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <exception>
+#include <type_traits>
 
 // For code that serves both a CPU and a GPU.
 #ifdef __CUDACC__
@@ -26,6 +27,10 @@ OPBOOK_INLINE int64_t size_of(Dtype dtype) {
   if (dtype == Dtype::float64) return 8;
   return dtype == Dtype::uint8 ? 1 : 2;
 }
+
+// The type to compute in, for a format of `simd.h` or `device.h`.
+template <class Format>
+using RealOf = std::conditional_t<sizeof(typename Format::Bits) == 8, double, float>;
 
 OPBOOK_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 OPBOOK_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -51,6 +56,8 @@ struct Tensor {
   Dtype dtype;
   int64_t size[4];
   int64_t stride[4];
+
+  OPBOOK_INLINE int64_t elements() const { return size[0] * size[1] * size[2] * size[3]; }
 
   OPBOOK_INLINE int64_t offset(const Position& at) const {
     return at.index[0] * stride[0] + at.index[1] * stride[1] + at.index[2] * stride[2] +

@@ -1,0 +1,108 @@
+"""The scan and the pyinn operators, each against its PyTorch counterpart."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.testing import assert_close
+
+from opbook import ops
+from opbook.bench.measure import Result, race
+from opbook.ops.linear_scan.reference import linear_scan as python_loop
+
+IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
+_ROUNDS = 21
+
+Function = Callable[..., Tensor]
+
+
+def _speedup(
+    what: str,
+    ours: Function,
+    theirs: Function,
+    inputs: Sequence[Tensor],
+    target: float,
+    backward: bool = False,
+) -> Result:
+    inputs = [tensor.detach().requires_grad_(backward) for tensor in inputs]
+    upstream = torch.randn_like(ours(*inputs))
+
+    def results(function: Function) -> list[Tensor]:
+        output = function(*inputs)
+        return [output, *(torch.autograd.grad(output, inputs, upstream) if backward else ())]
+
+    for got, expected in zip(results(ours), results(theirs), strict=True):
+        # Long sums differ by their order, so the tolerance follows the largest value.
+        assert_close(got, expected, rtol=0, atol=1e-4 * expected.detach().abs().max().item())
+    contenders = {"ours": lambda: results(ours), "theirs": lambda: results(theirs)}
+    times = race(contenders, inputs[0].device, _ROUNDS)
+    what += ", with backward" * backward
+    target = target if inputs[0].is_cpu else -torch.inf
+    detail = f"{1000 * times['ours']:.2f} and {1000 * times['theirs']:.2f} ms"
+    return Result(what, times["theirs"] / times["ours"], "× faster", at_least=target, detail=detail)
+
+
+def _complex_multiply(x: Tensor, d: Tensor) -> Tensor:
+    return torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(d))
+
+
+def run(device: torch.device) -> Iterator[Result]:
+    def randn(*shape: int) -> Tensor:
+        return torch.randn(shape, device=device)
+
+    f, z = randn(*SEQUENCES).sigmoid(), randn(*SEQUENCES)
+    assert_close(ops.linear_scan(f, z), python_loop(f, z))
+    times = race({"scan": lambda: ops.linear_scan(f, z), "add": lambda: f + z}, device, _ROUNDS)
+    limit = 2 if f.is_cpu else torch.inf
+    yield Result("linear_scan", times["scan"] / times["add"], "× the time of f + z", at_most=limit)
+    yield _speedup("linear_scan", ops.linear_scan, python_loop, [f, z], 40, backward=True)
+
+    x = randn(*IMAGE)
+    yield _speedup(
+        "ncrelu", ops.ncrelu, lambda x: torch.cat([x.relu(), -(-x).relu()], 1), [x], 3, True
+    )
+
+    rows, columns = MATRIX
+    for side, length in (("right", columns), ("left", rows)):
+        shape = (length,) if side == "right" else (length, 1)
+        for name, ours, theirs, pair in (
+            ("dgmm", ops.dgmm, torch.mul, ()),
+            ("cdgmm", ops.cdgmm, _complex_multiply, (2,)),
+        ):
+            yield _speedup(
+                f"{name} on the {side}",
+                lambda x, d, ours=ours, side=side: ours(x, d, side=side),
+                lambda x, d, theirs=theirs, shape=(*shape, *pair): theirs(x, d.view(shape)),
+                [randn(*MATRIX, *pair), randn(length, *pair)],
+                1,
+                backward=True,
+            )
+
+    (batch, channels), size = IMAGE[:2], IMAGE[2:]
+    patches = (batch, channels, 3, 3, *size)
+    yield _speedup(
+        "im2col",
+        lambda x: ops.im2col(x, 3, padding=1),
+        lambda x: F.unfold(x, 3, padding=1).view(patches),
+        [x],
+        1.5,
+    )
+    yield _speedup(
+        "col2im",
+        lambda columns: ops.col2im(columns, 3, padding=1),
+        lambda columns: F.fold(columns.flatten(4).flatten(1, 3), size, 3, padding=1),
+        [randn(*patches)],
+        2,
+    )
+
+    layouts = [("", x, 2), (", channels-last", x.contiguous(memory_format=torch.channels_last), 1)]
+    for name, image, target in layouts:
+        yield _speedup(
+            f"conv2d_depthwise{name}",
+            lambda x, w, b: ops.conv2d_depthwise(x, w, b, padding=1),
+            lambda x, w, b: F.conv2d(x, w, b, padding=1, groups=channels),
+            [image, randn(channels, 1, 3, 3), randn(channels)],
+            target,
+            backward=True,
+        )

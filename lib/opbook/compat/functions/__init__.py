@@ -1,0 +1,1 @@
+"""The import path of the QRNN scan's original."""

@@ -1,0 +1,93 @@
+"""The geometry of a sliding window, which im2col, col2im and convolution share."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from opbook.ops import _checks
+
+Pair = int | Sequence[int]
+
+_LARGEST = 2**31 - 1  # so that a product of two fits in 64 bits
+
+
+def pair(name: str, value: Pair, least: int) -> tuple[int, int]:
+    """Return an int, or (height, width), as the latter."""
+    both = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(both) != 2 or not all(map(_checks.is_integer, both)):
+        raise TypeError(f"{name} must be an int or a pair of ints, but got {value!r}")
+    if not all(least <= number <= _LARGEST for number in both):
+        raise ValueError(f"{name} must lie between {least} and 2**31 - 1, but got {value!r}")
+    return int(both[0]), int(both[1])
+
+
+class Axis(NamedTuple):
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+
+class Window(NamedTuple):
+    rows: Axis
+    columns: Axis
+
+    @staticmethod
+    def of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -> "Window":
+        pairs = (
+            pair("kernel_size", kernel_size, least=1),
+            pair("stride", stride, least=1),
+            pair("padding", padding, least=0),
+            pair("dilation", dilation, least=1),
+        )
+        return Window(Axis(*(both[0] for both in pairs)), Axis(*(both[1] for both in pairs)))
+
+    @staticmethod
+    def from_options(options: Sequence[int]) -> "Window":
+        return Window.of(*zip(options[:4], options[4:], strict=True))
+
+    @property
+    def options(self) -> list[int]:
+        """As an operator's argument, and as `Window` in include/opbook/window.h."""
+        return [*self.rows, *self.columns]
+
+    @property
+    def kernel_size(self) -> tuple[int, int]:
+        return self.rows.kernel, self.columns.kernel
+
+    def output_size(self, size: Sequence[int]) -> tuple[int, int]:
+        """Return how many places the window has on an image of this (height, width)."""
+        counts = []
+        for axis, length in zip(self, size, strict=True):
+            if length + 2 * axis.padding < axis.reach:
+                raise ValueError(
+                    f"the kernel must fit in the padded image, but it reaches over {axis.reach} "
+                    f"cells of {length + 2 * axis.padding}, for an image of {tuple(size)}"
+                )
+            counts.append((length + 2 * axis.padding - axis.reach) // axis.stride + 1)
+        return counts[0], counts[1]
+
+    def smallest_image(self, output_size: Sequence[int]) -> tuple[int, int]:
+        height, width = (
+            (count - 1) * axis.stride - 2 * axis.padding + axis.reach
+            for axis, count in zip(self, output_size, strict=True)
+        )
+        return height, width
+
+    @property
+    def padding(self) -> tuple[int, int, int, int]:
+        """As `F.pad` takes it."""
+        return self.columns.padding, self.columns.padding, self.rows.padding, self.rows.padding
+
+    def slices(self, output_size: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+        """Yield, for each tap in reading order, the part of the padded image that it reads."""
+        for tap in range(math.prod(self.kernel_size)):
+            steps = zip(self, divmod(tap, self.columns.kernel), output_size, strict=True)
+            yield tuple(
+                slice(at * a.dilation, at * a.dilation + (count - 1) * a.stride + 1, a.stride)
+                for a, at, count in steps
+            )

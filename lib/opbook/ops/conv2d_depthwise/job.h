@@ -1,0 +1,36 @@
+// x is (N, C, H, W), and y is (N, C * m, Ho, Wo): a channel's m filters lie together.
+#pragma once
+
+#include <opbook/window.h>
+
+namespace opbook::depthwise {
+
+// Forward reads x and writes y. For the input's gradient, y is the upstream gradient and x is
+// written. `weight` has a row of taps for each filter.
+struct Job {
+  static constexpr int kTensors = 4;
+  Tensor x, weight, y, bias;
+  Window window;
+
+  OPBOOK_INLINE int64_t weight_offset(int64_t filter, int64_t tap) const {
+    return filter * weight.stride[2] + tap * weight.stride[3];
+  }
+};
+
+// `sums` gets each filter's taps and then its bias. `partials` has such a row for each sample.
+struct SumsJob {
+  static constexpr int kTensors = 4;
+  Tensor x, y, sums, partials;
+  Window window;
+
+  OPBOOK_INLINE int64_t partial_offset(int64_t sample, int64_t filter) const {
+    return sample * partials.stride[2] + filter * (window.taps() + 1);
+  }
+};
+
+template <class AnyJob>
+OPBOOK_INLINE int64_t filters_per_channel(const AnyJob& job) {
+  return job.y.size[1] / job.x.size[1];
+}
+
+}  // namespace opbook::depthwise

@@ -1,0 +1,74 @@
+// Diagonal products on the CPU. A thread takes pieces of 32 rows, and goes along each row.
+#include <opbook/cpu.h>
+
+#include "job.h"
+
+namespace opbook::dgmm {
+
+constexpr int real_part(int lane, int) { return lane & ~1; }
+constexpr int imaginary_part(int lane, int) { return lane | 1; }
+constexpr int other_part(int lane, int) { return lane ^ 1; }
+constexpr int alternating(int lane, int lanes) { return lane % 2 * lanes; }
+constexpr int first_pair(int lane, int) { return lane % 2; }
+
+// `signs` is (-1, 1, -1, 1, ...) for a * b, and the opposite for a * conj(b).
+template <bool is_complex, class V>
+OPBOOK_INLINE V times(V a, V b, V signs) {
+  if (!is_complex) return a * b;
+  return a * rearrange<real_part>(b) +
+         rearrange<other_part>(a) * (signs * rearrange<imaginary_part>(b));
+}
+
+template <class Format, bool is_complex>
+void scale_piece(const Job& job, int64_t piece) {
+  using V = VectorFor<Format>;
+  using Real = RealOf<Format>;
+  const Real sign = job.is_backward ? -1 : 1;
+  const V signs = rearrange<alternating>(splat<V>(-sign), splat<V>(sign));
+  const Line<Format> d(job.d, 0);
+  const Line<PlainFormat<Real>> column_sums(job.partials, piece * job.partials.stride[2]);
+  const int64_t first = piece * kPiece, length = job.in.size[3];
+  const bool is_left = job.is_left, needs_sums = job.needs_sums;
+
+  for (int64_t row = first; row < least(first + kPiece, job.rows()); ++row) {
+    auto line = [&](const Tensor& tensor) { return Line<Format>(tensor, row * tensor.stride[2]); };
+    const Line<Format> in = line(job.in), out = line(job.out), x = line(job.x);
+    const V from_row = is_left ? d.get(row * job.parts) : V{};
+    const V factor = is_complex ? rearrange<first_pair>(from_row) : splat<V>(from_row[0]);
+    Vector<double, kLanes<V>> row_sum = {};
+    for (int64_t at = 0; at < length; at += kLanes<V>) {
+      const V values = in.get(at);
+      out.put(at, times<is_complex>(values, is_left ? factor : d.get(at), signs));
+      if (!needs_sums) continue;
+      const V product = times<is_complex>(values, x.get(at), signs);
+      if (is_left) {
+        row_sum += convert<double>(product);
+      } else {
+        column_sums.put(at, row == first ? product : column_sums.get(at) + product);
+      }
+    }
+    for (int part = 0; needs_sums && is_left && part < job.parts; ++part) {
+      double sum = 0;
+      for (int lane = part; lane < kLanes<V>; lane += job.parts) sum += row_sum[lane];
+      static_cast<Real*>(job.partials.data)[row * job.parts + part] = sum;
+    }
+  }
+}
+
+template <class Format>
+void scale(const Job& job, void* stream) {
+  const int64_t pieces = job.in.elements() ? ceil_div(job.rows(), kPiece) : 0;
+  parallel_for(pieces, grain_for(kPiece * job.in.size[3]), [&](int64_t begin, int64_t end) {
+    for (int64_t piece = begin; piece < end; ++piece) {
+      job.parts == 2 ? scale_piece<Format, true>(job, piece)
+                     : scale_piece<Format, false>(job, piece);
+    }
+  });
+  // A row's sum is whole already.
+  const int64_t partial_rows = job.is_left ? least(pieces, 1) : pieces;
+  if (job.needs_sums) sum_partials<Format>(job.partials, partial_rows, job.grad_d, stream);
+}
+
+OPBOOK_PASS(run, Job, scale)
+
+}  // namespace opbook::dgmm

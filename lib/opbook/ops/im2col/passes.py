@@ -1,0 +1,42 @@
+"""The two directions, each the other's backward: what to allocate, and what to run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from opbook.ops._native import NativeKernels, fitted
+from opbook.ops._window import Window
+
+KERNELS = NativeKernels(Path(__file__).parent)
+
+
+def _columns_shape(image: Tensor, options: Sequence[int]) -> tuple[int, ...]:
+    batch, channels, *size = image.shape
+    window = Window.from_options(options)
+    return batch, channels, *window.kernel_size, *window.output_size(size)
+
+
+def _run(entry: str, image: Tensor, columns: Tensor, options: Sequence[int]) -> None:
+    # The columns that are written are contiguous, so only those that are read can be copied.
+    KERNELS.run(entry, image.device, [image, columns.flatten(2, 3).flatten(0, 1)], options)
+
+
+def allocate_columns(x: Tensor, window: Sequence[int]) -> Tensor:
+    return x.new_empty(_columns_shape(x, window))
+
+
+def im2col(x: Tensor, window: Sequence[int]) -> Tensor:
+    columns = allocate_columns(x, window)
+    _run("to_columns", x, columns, window)
+    return columns
+
+
+def allocate_image(columns: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    return columns.new_empty(*columns.shape[:2], *size)
+
+
+def col2im(columns: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    image = allocate_image(columns, window, size)
+    _run("to_image", image, fitted(columns, image, _columns_shape(image, window)), window)
+    return image

@@ -1,0 +1,116 @@
+// A row of a tensor on the CPU, read and written a vector at a time, whatever its dtype and stride.
+#pragma once
+
+#include <vector>
+
+#include "simd.h"
+
+namespace opbook {
+
+template <class Format>
+using VectorFor = Vector<RealOf<Format>, kVectorBytes / sizeof(RealOf<Format>)>;
+
+// Lane i of the result is lane `source(i)` of a and b laid end to end.
+template <auto source, class V>
+OPBOOK_INLINE V rearrange(V a, V b = V{}) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...>) OPBOOK_FLAT {
+    return shuffle<source(lane, kLanes<V>)...>(a, b);
+  }(std::make_integer_sequence<int, kLanes<V>>{});
+}
+
+template <class V>
+OPBOOK_INLINE V splat(Element<V> value) {
+  return value - V{};  // adding to zero would lose the sign of -0
+}
+
+template <class V>
+double sum_of_lanes(V values) {
+  double sum = 0;
+  for (int lane = 0; lane < kLanes<V>; ++lane) sum += values[lane];
+  return sum;
+}
+
+// Calls body(first, count) on [0, vectors), with a compile-time count of up to 4. That many sums at
+// once hide the time that each addition takes.
+template <class Body>
+OPBOOK_INLINE void in_groups(int64_t vectors, const Body& body) {
+  int64_t first = 0;
+  for (; first + 4 <= vectors; first += 4) body(first, std::integral_constant<int, 4>{});
+  if (vectors - first == 3) body(first, std::integral_constant<int, 3>{});
+  if (vectors - first == 2) body(first, std::integral_constant<int, 2>{});
+  if (vectors - first == 1) body(first, std::integral_constant<int, 1>{});
+}
+
+constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
+
+template <class Format>
+class Line {
+  using Bits = typename Format::Bits;
+  using V = VectorFor<Format>;
+
+ public:
+  static constexpr int kWidth = kLanes<V>;
+
+  // The last axis of `tensor`, from the element at `offset`.
+  OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset)
+      : data_(static_cast<Bits*>(tensor.data) + offset),
+        step_(tensor.stride[3]),
+        length_(tensor.size[3]) {}
+
+  // Lanes that lie outside the row get `fill`.
+  OPBOOK_INLINE V get(int64_t start, RealOf<Format> fill = 0) const {
+    if (start >= 0 && start + kWidth <= length_) {
+      if (step_ == 1) return load<Format, V>(data_ + start);
+      if (step_ == -1) return rearrange<mirrored>(load<Format, V>(data_ - start - (kWidth - 1)));
+    }
+    return gather(data_, step_, length_, start, fill);
+  }
+
+  OPBOOK_INLINE void put(int64_t start, V values) const {
+    if (start + kWidth <= length_) {
+      if (step_ == 1) return store<Format>(data_ + start, values);
+      if (step_ == -1)
+        return store<Format>(data_ - start - (kWidth - 1), rearrange<mirrored>(values));
+    }
+    scatter(data_ + start * step_, step_, least(length_ - start, kWidth), values);
+  }
+
+  // The whole row, to or from whole vectors.
+  OPBOOK_INLINE void read(V* to) const {
+    for (int64_t start = 0; start < length_; start += kWidth) *to++ = get(start);
+  }
+  OPBOOK_INLINE void write(const V* from) const {
+    for (int64_t start = 0; start < length_; start += kWidth) put(start, *from++);
+  }
+
+ private:
+  __attribute__((noinline)) static V gather(const Bits* data, int64_t step, int64_t length,
+                                            int64_t start, RealOf<Format> fill) {
+    Bits loose[kWidth] = {};
+    V numbers;
+    for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;
+    const int first = start < 0 ? least(-start, kWidth) : 0;
+    const int end = length < start ? 0 : least(length - start, kWidth);
+    for (int lane = first; lane < end; ++lane) loose[lane] = data[(start + lane) * step];
+    const auto is_inside = (numbers >= splat<V>(first)) & (numbers < splat<V>(end));
+    return is_inside ? load<Format, V>(loose) : splat<V>(fill);
+  }
+
+  __attribute__((noinline)) static void scatter(Bits* to, int64_t step, int count, V values) {
+    Bits loose[kWidth];
+    store<Format>(loose, values);
+    for (int lane = 0; lane < count; ++lane) to[lane * step] = loose[lane];
+  }
+
+  Bits* data_;
+  int64_t step_, length_;
+};
+
+// One element, for the places where speed does not matter.
+template <class Format>
+RealOf<Format> get(const Tensor& tensor, int64_t offset) {
+  return load<Format, Vector<RealOf<Format>, 1>>(static_cast<typename Format::Bits*>(tensor.data) +
+                                                 offset)[0];
+}
+
+}  // namespace opbook

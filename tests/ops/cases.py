@@ -1,0 +1,74 @@
+"""A use of each operator that test_promises.py holds to the promises, and what tests share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+import opbook
+from opbook import Input, ops
+
+
+class Case(NamedTuple):
+    function: Callable
+    #: Small inputs, of awkward sizes.
+    shapes: list[tuple[int, ...]]
+    #: For `verify`.
+    inputs: list[str | Input]
+    sizes: dict
+    options: dict
+
+
+GATES = Input("B C T", range=(-1, 1))
+WINDOWS = {"stride": [1, (2, 3)], "padding": [1, (3, 2)], "dilation": [1, (1, 2)]}
+IMAGES = {"N": (0, 2), "C": (0, 17), "H": (1, 33), "W": (3, 65)}
+
+CASES = {
+    "linear_scan": Case(
+        ops.linear_scan,
+        [(2, 3, 11), (2, 3, 11), (2, 3)],
+        [GATES, "B C T", "B C"],
+        {"B": (0, 3), "C": (0, 3)},
+        {"reverse": [False, True]},
+    ),
+    "dgmm_right": Case(ops.dgmm, [(3, 5), (5,)], ["M N", "N"], {}, {}),
+    "dgmm_left": Case(partial(ops.dgmm, side="left"), [(3, 2, 5), (3,)], ["M N", "M"], {}, {}),
+    "cdgmm_right": Case(ops.cdgmm, [(3, 5, 2), (5, 2)], ["M N 2", "N 2"], {}, {}),
+    "cdgmm_left": Case(
+        partial(ops.cdgmm, side="left"), [(3, 5, 2), (3, 2)], ["M N 2", "M 2"], {}, {}
+    ),
+    "im2col": Case(
+        partial(ops.im2col, kernel_size=(2, 3)), [(2, 2, 3, 5)], ["N C H W"], IMAGES, WINDOWS
+    ),
+    "col2im": Case(
+        partial(ops.col2im, kernel_size=(2, 3)),
+        [(2, 2, 2, 3, 2, 3)],
+        ["N C 2 3 H W"],
+        IMAGES | {"C": (0, 3)},
+        WINDOWS | {"padding": [0, 1]},
+    ),
+    "conv2d_depthwise": Case(
+        ops.conv2d_depthwise,
+        [(2, 2, 4, 5), (4, 1, 2, 3), (4,)],
+        ["N C H W", "M*C 1 2 3", "M*C"],
+        IMAGES | {"M": (1, 2)},
+        WINDOWS,
+    ),
+}
+
+
+def on(backend, function):
+    def call(*tensors, **options):
+        with opbook.backend(backend):
+            return function(*tensors, **options)
+
+    return call
+
+
+def outcome(function, *inputs, **options):
+    """The output, and each input's gradient under a fixed, random upstream gradient."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    output = function(*leaves, **options)
+    upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return [output, *torch.autograd.grad(output, leaves, upstream.to(output))]

@@ -1,0 +1,112 @@
+"""im2col, col2im and depthwise convolution, against PyTorch's own."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import opbook
+from opbook.ops import col2im, conv2d_depthwise, im2col
+from tests.ops.cases import outcome
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+def assert_all_three_match_torch(x, kernel, filters, **window):
+    _, channels, *size = x.shape
+    columns = im2col(x, kernel, **window)
+    assert_close(
+        outcome(im2col, x, kernel_size=kernel, **window),
+        outcome(lambda x: F.unfold(x, kernel, **window).view(columns.shape), x),
+    )
+    columns = torch.randn_like(columns)
+    assert_close(
+        outcome(col2im, columns, kernel_size=kernel, output_size=size, **window),
+        outcome(lambda c: F.fold(c.flatten(4).flatten(1, 3), size, kernel, **window), columns),
+    )
+    weight, bias = (torch.randn(filters * channels, *rest).to(x) for rest in [(1, *kernel), ()])
+    for inputs in ([x, weight, bias], [x, weight]):
+        expected = outcome(F.conv2d, *inputs, groups=channels, **window)
+        assert_close(outcome(conv2d_depthwise, *inputs, **window), expected)
+
+
+@pytest.mark.parametrize("backend", ["native", "sim", "reference"])
+@settings(max_examples=40)
+@given(
+    pairs(1, 12), pairs(1, 4), pairs(1, 3), pairs(0, 4), pairs(1, 3),
+    st.sampled_from([(1, 1), (3, 2), (8, 1), (8, 2)]), st.booleans(),
+)  # fmt: skip
+def test_any_window(backend, size, kernel, stride, padding, dilation, filters, is_channels_last):
+    assume(all(size[i] + 2 * padding[i] > dilation[i] * (kernel[i] - 1) for i in (0, 1)))
+    x = torch.randn(2, filters[0], *size, dtype=torch.float64)
+    x = x.contiguous(memory_format=torch.channels_last) if is_channels_last else x
+    with opbook.backend(backend):
+        window = {"stride": stride, "padding": padding, "dilation": dilation}
+        assert_all_three_match_torch(x, kernel, filters[1], **window)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("shape", [(1, 2, 3, 1030), (1, 1, 1030, 3), (2, 56, 5, 6)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_wide_tall_and_deep_images(shape, layout, kernels):
+    x = torch.randn(shape, dtype=torch.float64).to(kernels, memory_format=layout)
+    assert_all_three_match_torch(x, (3, 3), 1, padding=1)
+    y = conv2d_depthwise(x, x.new_ones(shape[1], 1, 2, 2))
+    assert y.is_contiguous(memory_format=layout)
+
+
+def test_the_default_size_is_the_smallest_and_overlaps_add_up(kernels):
+    columns = im2col(torch.ones(1, 1, 6, device=kernels), (1, 3), stride=2)
+    assert col2im(columns, (1, 3), stride=2).tolist() == [[[1, 1, 2, 1, 1]]]
+    assert col2im(columns, (1, 3), stride=2, output_size=(1, 6)).tolist() == [[[1, 1, 2, 1, 1, 0]]]
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 3, 3), (2, 0, 3, 3), (2, 2, 0, 3)])
+def test_empty_images(shape, kernels):
+    x, weight = torch.ones(shape, device=kernels), torch.ones(shape[1], 1, 2, 2, device=kernels)
+    y, grad_x, grad_weight, _ = outcome(conv2d_depthwise, x, weight, weight[:, 0, 0, 0], padding=1)
+    assert y.eq(1).all() and y.shape[2] == shape[2] + 1
+    assert grad_x.shape == shape and not grad_weight.any()
+    columns, grad_x = outcome(im2col, x, kernel_size=2, padding=1)
+    assert not columns.any() and grad_x.shape == shape
+
+
+def test_padding_far_wider_than_the_image_costs_nothing_with_a_stride_to_match(kernels):
+    x = torch.full((1, 1, 1), 7.0, device=kernels)
+    assert im2col(x, 1, 10**9, 10**9).flatten().tolist() == [0, 0, 0, 0, 7, 0, 0, 0, 0]
+
+
+X = torch.ones(2, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: im2col(X, 3, stride=0), ValueError, "stride must lie between 1 and"),
+        (lambda: im2col(X, 3, padding=-1), ValueError, "padding must lie between 0 and"),
+        (lambda: im2col(X, 3, padding=2**62), ValueError, "padding must lie between"),
+        (lambda: im2col(X, 3, padding=2**30), ValueError, r"fewer than 2\*\*60 elements"),
+        (lambda: im2col(X, 5), ValueError, "the kernel must fit in the padded image"),
+        (lambda: im2col(X, 3, dilation=2), ValueError, "reaches over 5 cells of 4"),
+        (lambda: im2col(X, 2.0), TypeError, "kernel_size must be an int or a pair"),
+        (lambda: im2col(X, (1, 2, 3)), TypeError, "kernel_size must be an int or a pair"),
+        (lambda: col2im(im2col(X, 2), 3), ValueError, r"columns must have shape \(2, 3, 3, 3, 3\)"),
+        (lambda: col2im(im2col(X, 2), 2, output_size=9), ValueError, "columns must have shape"),
+        (lambda: col2im(im2col(X, 2), 2, padding=9), ValueError, "cover less than the padding"),
+        (lambda: conv2d_depthwise(X, torch.ones(3, 1, 1, 1)), ValueError, "C = 2 channels"),
+        (lambda: conv2d_depthwise(X, torch.ones(2, 2, 1, 1)), ValueError, "weight must be"),
+        (lambda: conv2d_depthwise(X, torch.ones(2, 1, 5, 1)), ValueError, "must fit"),
+        (
+            lambda: conv2d_depthwise(X, X[:, None], torch.ones(1)),
+            ValueError,
+            "bias must have shape",
+        ),
+    ],
+)
+def test_bad_input_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
