@@ -10,7 +10,7 @@ import opbook
 from opbook.ops import directional_pool, ncrelu
 from opbook.sim import limits
 from tests.ops.cases import on
-from tests.ops.pooling_cases import DTYPES, POOLS, every_pool, random_inputs, results
+from tests.ops.pooling_cases import DTYPES, every_pool, random_inputs, results
 
 
 def test_forward_and_backward_are_simulated_wherever_backward_is_called():
@@ -38,7 +38,13 @@ def test_verify_ncrelu():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("direction", "mode", "longest"), [("i3", "max", 9), *((*pool, 1025) for pool in POOLS[3::8])]
+    ("direction", "mode", "longest"),
+    [
+        ("i3", "max", 9),
+        ("i8", "max", 1025),
+        ("top_right", "mean", 1025),
+        ("bottom_left", "select", 1025),
+    ],
 )
 def test_verify_pooling(direction, mode, longest):
     pool = functools.partial(directional_pool, direction=direction, mode=mode)

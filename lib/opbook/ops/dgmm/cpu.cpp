@@ -19,6 +19,20 @@ OPBOOK_INLINE V times(V a, V b, V signs) {
          rearrange<other_part>(a) * (signs * rearrange<imaginary_part>(b));
 }
 
+// Every 64 terms go into a wider total, so that a long row loses no more than a short one.
+template <class V>
+struct LongSum {
+  V recent = {};
+  Vector<double, kLanes<V>> total = {};
+  unsigned terms = 0;
+
+  OPBOOK_INLINE void add(V term) {
+    recent += term;
+    if (++terms % 64 == 0) total += convert<double>(recent), recent = V{};
+  }
+  double lane(int index) const { return total[index] + recent[index]; }
+};
+
 template <class Format, bool is_complex>
 void scale_piece(const Job& job, int64_t piece) {
   using V = VectorFor<Format>;
@@ -35,21 +49,25 @@ void scale_piece(const Job& job, int64_t piece) {
     const Line<Format> in = line(job.in), out = line(job.out), x = line(job.x);
     const V from_row = is_left ? d.get(row * job.parts) : V{};
     const V factor = is_complex ? rearrange<first_pair>(from_row) : splat<V>(from_row[0]);
-    Vector<double, kLanes<V>> row_sum = {};
-    for (int64_t at = 0; at < length; at += kLanes<V>) {
-      const V values = in.get(at);
-      out.put(at, times<is_complex>(values, is_left ? factor : d.get(at), signs));
-      if (!needs_sums) continue;
-      const V product = times<is_complex>(values, x.get(at), signs);
+    LongSum<V> row_sum;
+    const bool is_dense =
+        in.step() == 1 && (is_left || d.step() == 1) && (!needs_sums || x.step() == 1);
+    along_row<V>(length, is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
+      const V values = in.template get<known>(at);
+      out.template put<known>(
+          at, times<is_complex>(values, is_left ? factor : d.template get<known>(at), signs));
+      if (!needs_sums) return;
+      const V product = times<is_complex>(values, x.template get<known>(at), signs);
       if (is_left) {
-        row_sum += convert<double>(product);
+        row_sum.add(product);
       } else {
-        column_sums.put(at, row == first ? product : column_sums.get(at) + product);
+        const V before = row == first ? V{} : column_sums.template get<known>(at);
+        column_sums.template put<known>(at, before + product);
       }
-    }
+    });
     for (int part = 0; needs_sums && is_left && part < job.parts; ++part) {
       double sum = 0;
-      for (int lane = part; lane < kLanes<V>; lane += job.parts) sum += row_sum[lane];
+      for (int lane = part; lane < kLanes<V>; lane += job.parts) sum += row_sum.lane(lane);
       static_cast<Real*>(job.partials.data)[row * job.parts + part] = sum;
     }
   }

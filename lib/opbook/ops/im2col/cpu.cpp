@@ -50,7 +50,10 @@ void fold(const Job& job, void* /* stream */) {
   for_each_plane<Format>(job, [&](int64_t plane, ShiftedPlane<Format>& shifted) {
     shifted.clear();
     for_each_row(job, plane, shifted, [&](Line<Format> line, V* row) OPBOOK_FLAT {
-      for (int64_t at = 0; row && at < shifted.vectors; ++at) row[at] += line.get(at * kLanes<V>);
+      if (!row) return;
+      along_row<V>(job.columns.size[3], line.step() == 1, [&]<int known>(int64_t at) OPBOOK_FLAT {
+        *row++ += line.template get<known>(at);
+      });
     });
     shifted.fold(plane);
   });

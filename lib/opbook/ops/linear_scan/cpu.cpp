@@ -1,7 +1,7 @@
 // The scan on the CPU. A thread takes whole rows, and a vector takes neighbouring steps.
 //
-// Several steps make one: h -> gate * h + sum. Doubling the distance each round, every lane of a
-// vector gets the pair for all the steps up to its own. Only the last line waits for the vector
+// Several steps make one: h -> gate * h + sum. Joining blocks of 1, 2, 4... lanes, every lane of
+// a vector gets the pair for all the steps up to its own. Only the last line waits for the vector
 // before, so the row streams through at the speed of memory.
 #include <opbook/cpu.h>
 
@@ -9,18 +9,20 @@
 
 namespace opbook::scan {
 
-template <int distance>
-constexpr int behind(int lane, int lanes) {
-  return lane < distance ? lanes + lane : lane - distance;
+// In blocks of 2 * size lanes, the second half gets the last lane of the first. The first half gets
+// its own lane of the other vector.
+template <int size>
+constexpr int end_of_first_half(int lane, int lanes) {
+  return lane & size ? (lane & -size) - 1 : lanes + lane;
 }
 constexpr int last_lane(int, int lanes) { return lanes - 1; }
 
-template <int distance = 1, class V>
+template <int size = 1, class V>
 OPBOOK_INLINE void join_steps(V& gate, V& sum) {
-  if constexpr (distance < kLanes<V>) {
-    sum += gate * rearrange<behind<distance>>(sum, V{});
-    gate *= rearrange<behind<distance>>(gate, splat<V>(1));
-    join_steps<2 * distance>(gate, sum);
+  if constexpr (size < kLanes<V>) {
+    sum += gate * rearrange<end_of_first_half<size>>(sum, V{});
+    gate *= rearrange<end_of_first_half<size>>(gate, splat<V>(1));
+    join_steps<2 * size>(gate, sum);
   }
 }
 
@@ -32,15 +34,18 @@ void scan_row(const Job& job, int64_t row) {
   const Line<Format> h = line(job.h), grad_f = line(job.grad_f);
   const RealOf<Format> h0 = job.h0.data ? get<Format>(job.h0, job.offset(job.h0, row)) : 0;
 
+  const bool is_even = f.step() == sums.step() && inputs.step() == sums.step() &&
+                       (!is_backward || h.step() == sums.step());
   V state = splat<V>(is_backward ? 0 : h0);
-  for (int64_t t = 0, length = job.length(); t < length; t += kLanes<V>) {
-    V gate = f.get(t - is_backward), sum = inputs.get(t);
-    join_steps(gate, sum);
-    sum += gate * state;
-    state = rearrange<last_lane>(sum);
-    sums.put(t, sum);
-    if (is_backward) grad_f.put(t, sum * h.get(t + 1, h0));
-  }
+  along_row<V, is_backward>(
+      job.length(), is_even * sums.step(), [&]<int known>(int64_t t) OPBOOK_FLAT {
+        V gate = f.template get<known>(t - is_backward), sum = inputs.template get<known>(t);
+        join_steps(gate, sum);
+        sum += gate * state;
+        state = rearrange<last_lane>(sum);
+        sums.template put<known>(t, sum);
+        if (is_backward) grad_f.template put<known>(t, sum * h.template get<known>(t + 1, h0));
+      });
 }
 
 template <class Format>

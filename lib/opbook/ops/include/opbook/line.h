@@ -41,6 +41,19 @@ OPBOOK_INLINE void in_groups(int64_t vectors, const Body& body) {
   if (vectors - first == 1) body(first, std::integral_constant<int, 1>{});
 }
 
+// Calls body<known>(start) for each vector of a row. If all the lines that it uses have a `step` of
+// 1 or -1, that is `known` wherever the vector and a `margin` around it lie inside the row. The
+// main loop then calls no function, and its values stay in registers.
+template <class V, int margin = 0, class Body>
+OPBOOK_INLINE void along_row(int64_t length, int64_t step, const Body& body) {
+  int64_t start = 0;
+  if (margin && length) body.template operator()<0>(start), start += kLanes<V>;
+  const int64_t last = length - margin - kLanes<V>;
+  for (; step == 1 && start <= last; start += kLanes<V>) body.template operator()<1>(start);
+  for (; step == -1 && start <= last; start += kLanes<V>) body.template operator()<-1>(start);
+  for (; start < length; start += kLanes<V>) body.template operator()<0>(start);
+}
+
 constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
 
 template <class Format>
@@ -57,30 +70,35 @@ class Line {
         step_(tensor.stride[3]),
         length_(tensor.size[3]) {}
 
-  // Lanes that lie outside the row get `fill`.
+  int64_t step() const { return step_; }
+
+  // Lanes that lie outside the row get `fill`. A `known` step, from `along_row`, saves all checks.
+  template <int known = 0>
   OPBOOK_INLINE V get(int64_t start, RealOf<Format> fill = 0) const {
-    if (start >= 0 && start + kWidth <= length_) {
-      if (step_ == 1) return load<Format, V>(data_ + start);
-      if (step_ == -1) return rearrange<mirrored>(load<Format, V>(data_ - start - (kWidth - 1)));
-    }
-    return gather(data_, step_, length_, start, fill);
+    if constexpr (known == 1) return load<Format, V>(data_ + start);
+    if constexpr (known == -1)
+      return rearrange<mirrored>(load<Format, V>(data_ - start - (kWidth - 1)));
+    const bool is_plain = step_ == 1 && start >= 0 && start + kWidth <= length_;
+    return is_plain ? load<Format, V>(data_ + start) : gather(data_, step_, length_, start, fill);
   }
 
+  template <int known = 0>
   OPBOOK_INLINE void put(int64_t start, V values) const {
-    if (start + kWidth <= length_) {
-      if (step_ == 1) return store<Format>(data_ + start, values);
-      if (step_ == -1)
-        return store<Format>(data_ - start - (kWidth - 1), rearrange<mirrored>(values));
-    }
+    if constexpr (known == -1)
+      return store<Format>(data_ - start - (kWidth - 1), rearrange<mirrored>(values));
+    if (known == 1 || (step_ == 1 && start + kWidth <= length_))
+      return store<Format>(data_ + start, values);
     scatter(data_ + start * step_, step_, least(length_ - start, kWidth), values);
   }
 
   // The whole row, to or from whole vectors.
   OPBOOK_INLINE void read(V* to) const {
-    for (int64_t start = 0; start < length_; start += kWidth) *to++ = get(start);
+    along_row<V>(length_, step_ == 1,
+                 [&]<int known>(int64_t start) OPBOOK_FLAT { *to++ = get<known>(start); });
   }
   OPBOOK_INLINE void write(const V* from) const {
-    for (int64_t start = 0; start < length_; start += kWidth) put(start, *from++);
+    along_row<V>(length_, step_ == 1,
+                 [&]<int known>(int64_t start) OPBOOK_FLAT { put<known>(start, *from++); });
   }
 
  private:

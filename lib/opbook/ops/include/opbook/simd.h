@@ -168,18 +168,23 @@ void with_format(Dtype dtype, const Body& body) {
   }
 }
 
-// One vector from or to consecutive elements, at any alignment.
+// One vector from or to consecutive elements, at any alignment. memcpy would do, but for some CPUs
+// gcc copies it in halves through the stack, which stalls the load that follows.
+template <class Bits, int Lanes>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Vector<Bits, Lanes> bits;
+};
+
 template <class Format, class V>
 OPBOOK_INLINE V load(const typename Format::Bits* from) {
-  Vector<typename Format::Bits, kLanes<V>> bits;
-  std::memcpy(&bits, from, sizeof bits);
+  const auto bits =
+      reinterpret_cast<const Unaligned<typename Format::Bits, kLanes<V>>*>(from)->bits;
   return convert<Element<V>>(Format::decode(bits));
 }
 
 template <class Format, class V>
 OPBOOK_INLINE void store(typename Format::Bits* to, V values) {
-  const auto bits = Format::encode(values);
-  std::memcpy(to, &bits, sizeof bits);
+  reinterpret_cast<Unaligned<typename Format::Bits, kLanes<V>>*>(to)->bits = Format::encode(values);
 }
 
 }  // namespace opbook
