@@ -1,6 +1,7 @@
 """Long sweeps that run every lesson: unsolved, with wrong answers, and with a broken kernel."""
 
 import itertools
+import shutil
 
 import nbformat
 import pytest
@@ -9,6 +10,7 @@ from nbclient.exceptions import CellExecutionError
 
 from opbook.course.edition import write_course
 from opbook.course.exercises import exercise_id, lessons_folder, skeleton_of, solutions
+from opbook.toolchain.cache import cache_root
 from tests.course.slips import BROKEN_KERNELS, WRONG_ANSWERS
 
 every_lesson = pytest.mark.parametrize(
@@ -58,7 +60,14 @@ def test_every_exercise_and_lesson_has_its_slips():
 @pytest.mark.full
 @every_lesson
 def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "cold"))
+    # The cells are built afresh. For the first lesson so is everything else, as for a new learner.
+    shared, own = cache_root(), tmp_path / "cold" / "opbook"
+    own.mkdir(parents=True)
+    for checksum in shared.glob("*/sha256") if not path.name.startswith("00") else ():
+        if not checksum.parent.name.startswith("cell-"):
+            ignored = shutil.ignore_patterns("build_*")
+            shutil.copytree(checksum.parent, own / checksum.parent.name, ignore=ignored)
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(own.parent))
     list(write_course(tmp_path))
     notebook = nbformat.read(tmp_path / path.name, as_version=4)
     notebook.cells = [
@@ -118,9 +127,10 @@ def test_a_lesson_fails_when_its_kernel_is_broken(path):
 
 
 @pytest.mark.full
-@every_lesson
-def test_checks_pass_where_the_worker_cannot_be_a_fork(path):
-    """As on a Mac, or with a GPU: each answer has to survive being pickled."""
+@pytest.mark.parametrize("number", ["00", "01", "08"])
+def test_checks_pass_where_the_worker_cannot_be_a_fork(number):
+    """As on a Mac, or with a GPU: Python, C++ and CUDA answers have to survive being pickled."""
+    [path] = lessons_folder().glob(f"{number}_*.ipynb")
     notebook = nbformat.read(path, as_version=4)
     no_fork = "import opbook; opbook.verification.isolation.can_fork = lambda: False"
     notebook.cells.insert(0, nbformat.v4.new_code_cell(no_fork))

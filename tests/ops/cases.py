@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import torch
-
 import opbook
 from opbook import Input, ops
+from opbook.course import gradients_of
 
 
 class Case(NamedTuple):
@@ -67,8 +66,4 @@ def on(backend, function):
 
 
 def outcome(function, *inputs, **options):
-    """The output, and each input's gradient under a fixed, random upstream gradient."""
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    output = function(*leaves, **options)
-    upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
-    return [output, *torch.autograd.grad(output, leaves, upstream.to(output))]
+    return gradients_of(partial(function, **options), *inputs)

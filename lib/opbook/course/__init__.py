@@ -1,6 +1,13 @@
 """What lessons need besides figures. `%load_ext opbook` adds the `%%cpp` and `%%cuda` magics."""
 
-from opbook.course.aids import expect_fault, show_source, time_each, time_on_gpu
+from opbook.course.aids import (
+    expect_fault,
+    gradients_of,
+    show_source,
+    time_each,
+    time_on_gpu,
+    traced,
+)
 from opbook.course.checks import check
 from opbook.course.exercises import show_exercise
 from opbook.toolchain.torch_load import torch_build_folder
@@ -8,9 +15,11 @@ from opbook.toolchain.torch_load import torch_build_folder
 __all__ = [
     "check",
     "expect_fault",
+    "gradients_of",
     "show_exercise",
     "show_source",
     "time_each",
     "time_on_gpu",
     "torch_build_folder",
+    "traced",
 ]

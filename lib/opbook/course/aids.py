@@ -1,4 +1,4 @@
-"""Shows library source and expected faults, and times functions, as nbval can compare them."""
+"""Small helpers for lessons. What they show is in a form that nbval can compare."""
 
 import inspect
 import re
@@ -13,7 +13,8 @@ import torch
 import opbook.ops
 from opbook._notebook import running_kernel
 from opbook.bench.measure import race
-from opbook.sim import KernelFault
+from opbook.sim import KernelFault, trace
+from opbook.sim.tracing import Launch
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +70,31 @@ def time_on_gpu(make: Callable[[], Contenders], rounds: int = 7) -> None:
     if torch.cuda.is_available():
         text = f"On one {torch.cuda.get_device_name()}:\n{_times(make(), 'cuda', rounds)}"
     handle.update({"text/plain": text}, raw=True) if handle else print(text)
+
+
+def traced(launch: Callable[..., object], *arguments: object) -> Launch:
+    """Make one simulated launch, such as `kernel[grid, block]`, and return its record."""
+    with trace() as opened:
+        launch(*arguments)
+    if len(opened.launches) != 1:
+        raise ValueError(f"expected one simulated launch, but there were {len(opened.launches)}")
+    return opened.launches[0]
+
+
+def gradients_of(
+    function: Callable[..., torch.Tensor],
+    *inputs: torch.Tensor,
+    upstream: torch.Tensor | None = None,
+) -> list[torch.Tensor]:
+    """Return the output, and then each input's gradient.
+
+    The upstream gradient is random unless it is given, and the same for outputs of the same shape.
+    """
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    output = function(*leaves)
+    if upstream is None:
+        upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+    return [output.detach(), *torch.autograd.grad(output, leaves, upstream.to(output))]
 
 
 class Caught:

@@ -160,7 +160,7 @@ def _draw(
         panel.title,
         11,
         INK,
-        widest=columns + 0.4,
+        widest=max(columns, 3) + 0.4,
     )
     for row in range(rows):
         write(at(row, -0.72), str((panel.row_names or range(rows))[row]), 7, FAINT, widest=0.6)
