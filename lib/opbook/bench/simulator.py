@@ -56,15 +56,17 @@ assert y.tolist() == [256] * 4
 print(1024 / statistics.median(times))
 """
 _ELEMENTWISE = """
-import resource, sys, time, torch, opbook
+import re, resource, sys, timeit, torch, opbook
 def peak():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux that figure starts at the parent process's.
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
 add, n = opbook.load_cuda({source!r}).add, {n}
 a, b, y = torch.randn(3, n)
-before, started = peak(), time.perf_counter()
-add[n // 256, 256](a, b, y, n)
-print([time.perf_counter() - started, peak() - before, peak()])
+before = peak()
+times = timeit.repeat(lambda: add[n // 256, 256](a, b, y, n), number=1, repeat=3)
+print([sorted(times)[1], peak() - before, peak()])
 assert torch.equal(y, a + b)
 """
 
