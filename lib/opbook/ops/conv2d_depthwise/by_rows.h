@@ -1,148 +1,191 @@
-// The CPU's kernels for any layout. A thread takes whole planes, and a vector takes neighbouring
-// cells of a row. With the plane shifted, a row of the result is a weighted sum of rows.
+// The CPU's kernels for any layout. A vector takes neighbouring cells of a row, and a tile goes
+// down the rows. A band of a plane is first copied to memory that is dense, padded and in cache.
 #pragma once
 
-#include <opbook/cpu.h>
-#include <opbook/shifted.h>
-
-#include "job.h"
+#include "stencil.h"
+#include "tile.h"
 
 namespace opbook::depthwise::by_rows {
 
-template <class V>
-struct Term {
-  const V* row;
-  Element<V> weight;
-};
+constexpr int64_t kBandCells = 4096;
 
-template <class V>
-OPBOOK_INLINE void weighted_sum(const Term<V>* terms, const Term<V>* end, Element<V> start, V* sums,
-                                int64_t vectors) {
-  in_groups(vectors, [&](int64_t first, auto count) OPBOOK_FLAT {
-    V group[count];
-    unrolled<count>([&](int at) OPBOOK_FLAT { group[at] = splat<V>(start); });
-    for (const Term<V>* term = terms; term < end; ++term) {
-      unrolled<count>([&](int at)
-                          OPBOOK_FLAT { group[at] += term->weight * term->row[first + at]; });
-    }
-    unrolled<count>([&](int at) OPBOOK_FLAT { sums[first + at] = group[at]; });
-  });
-}
+// One thread's work space, for a band of the stencil's outputs.
+template <class Real>
+class Band {
+  using V = VectorFor<PlainFormat<Real>>;
 
-// What one thread works with. The planes of y that belong to a plane of x are `filters` in a row.
-template <class Format, class AnyJob>
-struct Bench {
-  using V = VectorFor<Format>;
+ public:
+  static int64_t height_for(const Tensor& to) {
+    return kTile * least(ceil_div(kBandCells, kTile * to.size[3]), ceil_div(to.size[2], kTile));
+  }
 
-  const AnyJob& job;
-  const Axis &down = job.window.rows, &across = job.window.columns;
-  const int64_t filters = filters_per_channel(job), taps = job.window.taps(), rows = job.y.size[2];
-  ShiftedPlane<Format> shifted{job.x, across, job.y.size[3]};
-  const int64_t vectors = shifted.vectors;
-  std::vector<V> y_rows = std::vector<V>(filters * rows * vectors);
-  std::vector<RealOf<Format>> weights = std::vector<RealOf<Format>>(filters * taps);
-  std::vector<Term<V>> terms = std::vector<Term<V>>(filters * taps);
-
-  int64_t first_filter(int64_t plane) const { return plane % job.x.size[1] * filters; }
-  V* y_row(int64_t filter, int64_t i) { return y_rows.data() + (filter * rows + i) * vectors; }
-
-  void read_weights(int64_t plane) {
-    for (int64_t at = 0, first = first_filter(plane); at < filters * taps; ++at) {
-      weights[at] = get<Format>(job.weight, job.weight_offset(first + at / taps, at % taps));
+  // Each output plane adds up this many planes of the input.
+  Band(const Stencil& stencil, int64_t planes, int64_t kernel_width) : stencil_(stencil) {
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (const Run& down : stencil.down.runs) {
+        for (const Run& across : stencil.across.runs) {
+          const int64_t pitch = vectors_ + ceil_div(across.taps.size() - 1, kLanes<V>);
+          const int64_t rows = height_ + down.taps.size() - 1;
+          patches_.push_back({plane, down, across, pitch * kLanes<V>, std::vector<V>(rows * pitch)});
+          for (int64_t b : across.taps) {
+            for (int64_t a : down.taps) taps.push_back({plane, a * kernel_width + b});
+          }
+        }
+      }
     }
   }
 
-  void read_y(int64_t plane) {
-    for (int64_t filter = 0; filter < filters; ++filter) {
-      const int64_t top = job.y.plane_offset(plane * filters + filter);
-      for (int64_t i = 0; i < rows; ++i)
-        Line<Format>(job.y, top + i * job.y.stride[2]).read(y_row(filter, i));
+  // In the order that `convolve` wants their weights, and that `correlate` gives their sums.
+  struct Tap {
+    int64_t plane, number;
+  };
+  std::vector<Tap> taps;
+
+  // Moves to the band that starts at output row `top`. The padding is never written, and stays 0.
+  template <class Format>
+  void read_inputs(int64_t first_plane, int64_t top) {
+    rows_ = least(height_, stencil_.to.size[2] - top), top_ = top;
+    const Tensor& from = stencil_.from;
+    for (Patch& patch : patches_) {
+      const Run &down = patch.down, &across = patch.across;
+      const int64_t begin = std::max(top, down.begin);
+      const int64_t end = least(top + rows_ + down.taps.size() - 1, down.end);
+      patch.first = top - begin, patch.rows = std::max<int64_t>(end - begin, 0);
+      Tensor part = from.slice(3, across.source, stencil_.across.step);
+      part.size[3] = across.end - across.begin;
+      const int64_t plane = from.plane_offset(first_plane + patch.plane);
+      for (int64_t i = 0; i < patch.rows; ++i) {
+        const int64_t row = down.source + (begin - down.begin + i) * stencil_.down.step;
+        Line<Format>(part, plane + row * from.stride[2])
+            .read(patch.data() + i * patch.pitch + across.begin);
+      }
     }
   }
+
+  // Calls body(row of the stencil's output, its place in the work space).
+  template <class Format, class Body>
+  OPBOOK_INLINE void for_each_output_row(int64_t plane, const Body& body) {
+    const Tensor& to = stencil_.to;
+    for (int64_t i = 0, offset = to.plane_offset(plane); i < rows_; ++i) {
+      body(Line<Format>(to, offset + (top_ + i) * to.stride[2]),
+           reinterpret_cast<Real*>(&outputs_[i * vectors_]));
+    }
+  }
+
+  __attribute__((noinline)) void convolve(const Real* weights, Real bias) {
+    for_each_tile([&](int64_t i, int64_t vector, V* outputs) OPBOOK_FLAT {
+      V sums[kTile];
+      unrolled<kTile>([&](int j) OPBOOK_FLAT { sums[j] = splat<V>(bias); });
+      for_each_strip(i, vector, [&](auto strip, int64_t first, int64_t count) OPBOOK_FLAT {
+        strip.add_products(sums, weights + first, count);
+      });
+      unrolled<kTile>([&](int j) OPBOOK_FLAT { outputs[j * vectors_] = sums[j]; });
+    });
+  }
+
+  // With the upstream gradient in place of the outputs. Its plain sum goes after the taps'.
+  __attribute__((noinline)) void correlate(V* totals) {
+    std::fill(outputs_.begin() + rows_ * vectors_, outputs_.end(), V{});
+    for_each_tile([&](int64_t i, int64_t vector, V* outputs) OPBOOK_FLAT {
+      V gradients[kTile], sum = {};
+      unrolled<kTile>([&](int j) OPBOOK_FLAT { sum += gradients[j] = outputs[j * vectors_]; });
+      totals[taps.size()] += sum;
+      for_each_strip(i, vector, [&](auto strip, int64_t first, int64_t count) OPBOOK_FLAT {
+        strip.add_correlations(totals + first, gradients, count);
+      });
+    });
+  }
+
+ private:
+  // The inputs of one run down and one run across.
+  struct Patch {
+    int64_t plane;
+    const Run &down, &across;
+    int64_t pitch;
+    std::vector<V> cells;
+    int64_t first = 0, rows = 0;
+
+    Real* data() { return reinterpret_cast<Real*>(cells.data()); }
+  };
+
+  template <class Body>
+  OPBOOK_INLINE void for_each_tile(const Body& body) {
+    for (int64_t i = 0; i < rows_; i += kTile) {
+      for (int64_t vector = 0; vector < vectors_; ++vector) {
+        body(i, vector, &outputs_[i * vectors_ + vector]);
+      }
+    }
+  }
+
+  // Calls body(strip, first of `taps`, count) for each column of the window.
+  template <class Body>
+  OPBOOK_INLINE void for_each_strip(int64_t i, int64_t vector, const Body& body) {
+    int64_t first = 0;
+    for (Patch& patch : patches_) {
+      const int64_t count = patch.down.taps.size();
+      Strip<PlainFormat<Real>> strip{patch.data() + vector * kLanes<V>, patch.pitch, patch.rows,
+                                     patch.first + i};
+      for (int64_t left = patch.across.taps.size(); left > 0; --left, ++strip.data, first += count) {
+        body(strip, first, count);
+      }
+    }
+  }
+
+  const Stencil& stencil_;
+  const int64_t height_ = height_for(stencil_.to);
+  const int64_t vectors_ = ceil_div(stencil_.to.size[3], kLanes<V>);
+  int64_t top_ = 0, rows_ = 0;
+  std::vector<Patch> patches_;
+  std::vector<V> outputs_ = std::vector<V>(height_ * vectors_);
 };
 
-template <class Format, class AnyJob, class Body>
-void for_each_plane(const AnyJob& job, const Body& body) {
-  const int64_t planes = job.x.size[0] * job.x.size[1];
-  if (planes == 0) return;
-  const int64_t work = job.y.elements() / planes * job.window.taps();
-  parallel_for(planes, grain_for(work), [&](int64_t begin, int64_t end) {
-    Bench<Format, AnyJob> bench{job};
-    for (int64_t plane = begin; plane < end; ++plane) body(plane, bench);
-  });
-}
-
 template <class Format>
-void convolve(const Job& job) {
-  for_each_plane<Format>(job, [&](int64_t plane, Bench<Format, Job>& b) {
-    b.shifted.spread(plane);
-    b.read_weights(plane);
-    for (int64_t filter = 0; filter < b.filters; ++filter) {
-      const int64_t bias_at = (b.first_filter(plane) + filter) * job.bias.stride[3];
-      const auto bias = job.bias.data ? get<Format>(job.bias, bias_at) : 0;
-      const int64_t top = job.y.plane_offset(plane * b.filters + filter);
-      for (int64_t i = 0; i < b.rows; ++i) {
-        auto* end = b.terms.data();
-        for (int64_t a = 0; a < b.down.kernel; ++a) {
-          const int64_t row = b.down.source(i, a, job.x.size[2]);
-          const auto* weights = &b.weights[filter * b.taps + a * b.across.kernel];
-          for (int64_t tap = 0; row >= 0 && tap < b.across.kernel; ++tap) {
-            *end++ = {b.shifted.row(row, tap), weights[tap]};
-          }
-        }
-        weighted_sum(b.terms.data(), end, bias, b.y_rows.data(), b.vectors);
-        Line<Format>(job.y, top + i * job.y.stride[2]).write(b.y_rows.data());
+void apply(const Job& job, const Stencil& stencil) {
+  using Real = RealOf<Format>;
+  const Tensor &from = stencil.from, &to = stencil.to;
+  const int64_t height = Band<Real>::height_for(to), bands = ceil_div(to.size[2], height);
+  const int64_t grain = grain_for(height * to.size[3] * job.window.taps());
+  parallel_for(to.size[0] * to.size[1] * bands, grain, [&](int64_t begin, int64_t end) {
+    Band<Real> band(stencil, ceil_div(from.size[1], to.size[1]), job.window.columns.kernel);
+    std::vector<Real> weights(band.taps.size());
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t plane = item / bands, source = plane * from.size[1] / to.size[1];
+      const int64_t filter = std::max(plane, source) % job.y.size[1];  // y has the more planes
+      for (size_t at = 0; at < weights.size(); ++at) {
+        const auto tap = band.taps[at];
+        weights[at] = get<Format>(job.weight, job.weight_offset(filter + tap.plane, tap.number));
       }
+      band.template read_inputs<Format>(source, item % bands * height);
+      band.convolve(weights.data(),
+                    job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0);
+      band.template for_each_output_row<Format>(
+          plane, [](Line<Format> line, Real* row) OPBOOK_FLAT { line.write(row); });
     }
   });
 }
 
-// Forward's steps in reverse: make the gradient of the shifted plane, and fold that.
 template <class Format>
-void pass_back(const Job& job) {
-  for_each_plane<Format>(job, [&](int64_t plane, Bench<Format, Job>& b) {
-    b.read_y(plane);
-    b.read_weights(plane);
-    for (int64_t row = 0; row < job.x.size[2]; ++row) {
-      for (int64_t tap = 0; tap < b.across.kernel; ++tap) {
-        auto* end = b.terms.data();
-        for (int64_t a = 0; a < b.down.kernel; ++a) {
-          const int64_t i = b.down.reader(row, a, b.rows);
-          for (int64_t filter = 0; i >= 0 && filter < b.filters; ++filter) {
-            *end++ = {b.y_row(filter, i), b.weights[filter * b.taps + a * b.across.kernel + tap]};
-          }
+void sum_each_sample(const SumsJob& job, const Stencil& stencil) {
+  using Real = RealOf<Format>;
+  const Tensor& y = job.y;
+  const int64_t taps = job.window.taps(), height = Band<Real>::height_for(y);
+  const int64_t grain = grain_for(y.size[2] * y.size[3] * taps);
+  parallel_for(y.size[0] * y.size[1], grain, [&](int64_t begin, int64_t end) {
+    Band<Real> band(stencil, 1, job.window.columns.kernel);
+    std::vector<VectorFor<Format>> totals(band.taps.size() + 1);
+    for (int64_t plane = begin; plane < end; ++plane) {
+      Real* sums = static_cast<Real*>(job.partials.data) +
+                   job.partial_offset(plane / y.size[1], plane % y.size[1]);
+      std::fill(sums, sums + taps + 1, 0);
+      for (int64_t top = 0; top < y.size[2]; top += height) {
+        band.template read_inputs<Format>(plane / filters_per_channel(job), top);
+        band.template for_each_output_row<Format>(
+            plane, [](Line<Format> line, Real* row) OPBOOK_FLAT { line.read(row); });
+        band.correlate(totals.data());
+        for (size_t at = 0; at < totals.size(); ++at) {
+          sums[at < band.taps.size() ? band.taps[at].number : taps] += sum_of_lanes(totals[at]);
+          totals[at] = VectorFor<Format>{};
         }
-        weighted_sum(b.terms.data(), end, 0, b.shifted.row(row, tap), b.vectors);
-      }
-    }
-    b.shifted.fold(plane);
-  });
-}
-
-template <class Format>
-void sum_each_sample(const SumsJob& job) {
-  using V = VectorFor<Format>;
-  for_each_plane<Format>(job, [&](int64_t plane, Bench<Format, SumsJob>& b) {
-    b.shifted.spread(plane);
-    b.read_y(plane);
-    for (int64_t filter = 0; filter < b.filters; ++filter) {
-      auto* sums = static_cast<RealOf<Format>*>(job.partials.data) +
-                   job.partial_offset(plane / job.x.size[1], b.first_filter(plane) + filter);
-      for (int64_t tap = 0; tap <= b.taps; ++tap) {
-        const bool is_bias = tap == b.taps;
-        const int64_t a = tap / b.across.kernel, column = tap % b.across.kernel;
-        V total = {};
-        for (int64_t i = 0; i < b.rows; ++i) {
-          const int64_t row = is_bias ? 0 : b.down.source(i, a, job.x.size[2]);
-          if (row < 0) continue;
-          const V *gradients = b.y_row(filter, i), *inputs = b.shifted.row(row, column);
-          V sum = {};  // one for each row: they do not wait for each other, and they lose less
-          for (int64_t at = 0; at < b.vectors; ++at) {
-            sum += is_bias ? gradients[at] : gradients[at] * inputs[at];
-          }
-          total += sum;
-        }
-        sums[tap] = sum_of_lanes(total);
       }
     }
   });

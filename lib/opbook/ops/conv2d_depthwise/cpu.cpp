@@ -1,25 +1,36 @@
-// Depthwise convolution on the CPU: each pass picks the kernel for its tensors' layout.
+// Depthwise convolution on the CPU: each pass becomes stencils, and the layout picks their kernel.
 #include "by_channels.h"
 #include "by_rows.h"
 
 namespace opbook::depthwise {
 
 template <class Format>
+void apply(const Job& job, const Stencil& stencil) {
+  if (stencil.to.elements() == 0) return;
+  by_channels::suits<Format>(stencil) ? by_channels::apply<Format>(job, stencil)
+                                      : by_rows::apply<Format>(job, stencil);
+}
+
+template <class Format>
 void convolve(const Job& job, void* /* stream */) {
-  by_channels::suits<Format>(job) ? by_channels::convolve<Format>(job)
-                                  : by_rows::convolve<Format>(job);
+  apply<Format>(job, forward_stencil(job));
 }
 
 template <class Format>
 void pass_back(const Job& job, void* /* stream */) {
-  by_channels::suits<Format>(job) ? by_channels::pass_back<Format>(job)
-                                  : by_rows::pass_back<Format>(job);
+  for (int64_t row = 0; row < least(job.window.rows.stride, job.x.size[2]); ++row) {
+    for (int64_t column = 0; column < least(job.window.columns.stride, job.x.size[3]); ++column) {
+      apply<Format>(job, backward_stencil(job, row, column));
+    }
+  }
 }
 
 template <class Format>
 void sum_products(const SumsJob& job, void* stream) {
-  by_channels::suits<Format>(job) ? by_channels::sum_each_sample<Format>(job)
-                                  : by_rows::sum_each_sample<Format>(job);
+  if (const Stencil stencil = forward_stencil(job); job.y.elements() > 0) {
+    by_channels::suits<Format>(stencil) ? by_channels::sum_each_sample<Format>(job, stencil)
+                                        : by_rows::sum_each_sample<Format>(job, stencil);
+  }
   sum_partials<Format>(job.partials, job.x.size[0], job.sums, stream);
 }
 

@@ -1,9 +1,9 @@
 // im2col and col2im on the CPU. A thread takes whole planes. Once a plane is shifted for each
 // column of the window, every row of the columns is a plain copy of one of its rows.
 #include <opbook/cpu.h>
-#include <opbook/shifted.h>
 
 #include "job.h"
+#include "shifted.h"
 
 namespace opbook::im2col {
 
@@ -39,7 +39,7 @@ void unfold(const Job& job, void* /* stream */) {
   for_each_plane<Format>(job, [&](int64_t plane, ShiftedPlane<Format>& shifted) {
     shifted.spread(plane);
     for_each_row(job, plane, shifted, [&](Line<Format> line, const V* row) OPBOOK_FLAT {
-      line.write(row ? row : zeros.data());
+      line.write(reinterpret_cast<const RealOf<Format>*>(row ? row : zeros.data()));
     });
   });
 }

@@ -23,22 +23,28 @@ OPBOOK_INLINE V splat(Element<V> value) {
   return value - V{};  // adding to zero would lose the sign of -0
 }
 
-template <class V>
-double sum_of_lanes(V values) {
-  double sum = 0;
-  for (int lane = 0; lane < kLanes<V>; ++lane) sum += values[lane];
-  return sum;
+template <int distance>
+constexpr int partner(int lane, int) {
+  return lane ^ distance;
 }
 
-// Calls body(first, count) on [0, vectors), with a compile-time count of up to 4. That many sums at
-// once hide the time that each addition takes.
+template <class V, int distance = kLanes<V> / 2>
+OPBOOK_INLINE Element<V> sum_of_lanes(V values) {
+  if constexpr (distance == 0) {
+    return values[0];
+  } else {
+    return sum_of_lanes<V, distance / 2>(values + rearrange<partner<distance>>(values));
+  }
+}
+
+// Calls body(first, count) on [0, items), with a compile-time count of up to 4.
 template <class Body>
-OPBOOK_INLINE void in_groups(int64_t vectors, const Body& body) {
+OPBOOK_INLINE void in_groups(int64_t items, const Body& body) {
   int64_t first = 0;
-  for (; first + 4 <= vectors; first += 4) body(first, std::integral_constant<int, 4>{});
-  if (vectors - first == 3) body(first, std::integral_constant<int, 3>{});
-  if (vectors - first == 2) body(first, std::integral_constant<int, 2>{});
-  if (vectors - first == 1) body(first, std::integral_constant<int, 1>{});
+  for (; first + 4 <= items; first += 4) body(first, std::integral_constant<int, 4>{});
+  if (items - first == 3) return body(first, std::integral_constant<int, 3>{});
+  if (items - first == 2) return body(first, std::integral_constant<int, 2>{});
+  if (items - first == 1) return body(first, std::integral_constant<int, 1>{});
 }
 
 // Calls body<known>(start) for each vector of a row. If all the lines that it uses have a `step` of
@@ -55,11 +61,15 @@ OPBOOK_INLINE void along_row(int64_t length, int64_t step, const Body& body) {
 }
 
 constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
+// For two vectors that overlap by one element.
+constexpr int every_other(int lane, int lanes) { return 2 * lane + (2 * lane >= lanes); }
 
 template <class Format>
 class Line {
   using Bits = typename Format::Bits;
+  using Real = RealOf<Format>;
   using V = VectorFor<Format>;
+  using One = Vector<Real, 1>;
 
  public:
   static constexpr int kWidth = kLanes<V>;
@@ -74,7 +84,7 @@ class Line {
 
   // Lanes that lie outside the row get `fill`. A `known` step, from `along_row`, saves all checks.
   template <int known = 0>
-  OPBOOK_INLINE V get(int64_t start, RealOf<Format> fill = 0) const {
+  OPBOOK_INLINE V get(int64_t start, Real fill = 0) const {
     if constexpr (known == 1) return load<Format, V>(data_ + start);
     if constexpr (known == -1)
       return rearrange<mirrored>(load<Format, V>(data_ - start - (kWidth - 1)));
@@ -91,19 +101,44 @@ class Line {
     scatter(data_ + start * step_, step_, least(length_ - start, kWidth), values);
   }
 
-  // The whole row, to or from whole vectors.
-  OPBOOK_INLINE void read(V* to) const {
-    along_row<V>(length_, step_ == 1,
-                 [&]<int known>(int64_t start) OPBOOK_FLAT { *to++ = get<known>(start); });
+  // The whole row, to or from dense memory.
+  OPBOOK_INLINE void read(Real* to) const {
+    auto fill = [&](auto next) OPBOOK_FLAT {
+      cover([&](int64_t at) OPBOOK_FLAT { store<PlainFormat<Real>>(to + at, next(at)); });
+    };
+    if (step_ == 1 && length_ >= kWidth) {
+      fill([&](int64_t at) OPBOOK_FLAT { return load<Format, V>(data_ + at); });
+    } else if (step_ == 2 && length_ >= kWidth) {
+      fill([&](int64_t at) OPBOOK_FLAT {
+        return rearrange<every_other>(load<Format, V>(data_ + 2 * at),
+                                      load<Format, V>(data_ + 2 * at + kWidth - 1));
+      });
+    } else {
+      for (int64_t at = 0; at < length_; ++at) to[at] = load<Format, One>(data_ + at * step_)[0];
+    }
   }
-  OPBOOK_INLINE void write(const V* from) const {
-    along_row<V>(length_, step_ == 1,
-                 [&]<int known>(int64_t start) OPBOOK_FLAT { put<known>(start, *from++); });
+
+  OPBOOK_INLINE void write(const Real* from) const {
+    if (step_ == 1 && length_ >= kWidth) {
+      cover([&](int64_t at) OPBOOK_FLAT {
+        store<Format>(data_ + at, load<PlainFormat<Real>, V>(from + at));
+      });
+    } else {
+      for (int64_t at = 0; at < length_; ++at) store<Format>(data_ + at * step_, One{from[at]});
+    }
   }
 
  private:
+  // Whole vectors only: the last one overlaps the one before it.
+  template <class Body>
+  OPBOOK_INLINE void cover(const Body& body) const {
+    const int64_t last = length_ - kWidth;
+    for (int64_t at = 0; at < last; at += kWidth) body(at);
+    body(last);
+  }
+
   __attribute__((noinline)) static V gather(const Bits* data, int64_t step, int64_t length,
-                                            int64_t start, RealOf<Format> fill) {
+                                            int64_t start, Real fill) {
     Bits loose[kWidth] = {};
     V numbers;
     for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;

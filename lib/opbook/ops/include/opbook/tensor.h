@@ -69,6 +69,15 @@ struct Tensor {
     return plane / size[1] * stride[0] + plane % size[1] * stride[1];
   }
 
+  // As `[first::step]` in Python, along one axis.
+  Tensor slice(int axis, int64_t first, int64_t step = 1) const {
+    Tensor part = *this;
+    if (data) part.data = static_cast<char*>(data) + first * stride[axis] * size_of(dtype);
+    part.size[axis] = ceil_div(size[axis] - first, step);
+    if (part.size[axis] > 1) part.stride[axis] *= step;
+    return part;
+  }
+
   // The same memory, read from the other end of an axis.
   void flip(int axis) {
     if (!data) return;

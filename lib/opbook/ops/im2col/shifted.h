@@ -1,14 +1,14 @@
 // A plane on the CPU, copied once for each column of a window, and shifted so that element j of a
 // row is what output j reads there. Stride, padding, dtype and layout are then all dealt with, and
-// a kernel only adds and multiplies whole, aligned vectors.
+// a kernel only copies or adds whole, aligned vectors.
 #pragma once
+
+#include <opbook/line.h>
+#include <opbook/window.h>
 
 #include <algorithm>
 
-#include "line.h"
-#include "window.h"
-
-namespace opbook {
+namespace opbook::im2col {
 
 template <class Format>
 class ShiftedPlane {
@@ -22,7 +22,7 @@ class ShiftedPlane {
         image_(image),
         axis_(axis),
         rows_(axis.kernel * image.size[2] * vectors),
-        whole_row_(ceil_div(image.size[3], kLanes<V>)) {
+        whole_row_(image.size[3]) {
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
       const int64_t first = axis.first_to_reach(0, tap, outputs);
       const int64_t count = axis.first_to_reach(image.size[3], tap, outputs) - first;
@@ -46,7 +46,7 @@ class ShiftedPlane {
   // The adjoint: writes a plane, in which each cell is the sum of its copies.
   void fold(int64_t plane) {
     for (int64_t i = 0, top = image_.plane_offset(plane); i < image_.size[2]; ++i) {
-      std::fill(whole_row_.begin(), whole_row_.end(), V{});
+      std::fill(whole_row_.begin(), whole_row_.end(), 0);
       for_each_pair(i, [](Real& pixel, const Real& shifted) { pixel += shifted; });
       Line<Format>(image_, top + i * image_.stride[2]).write(whole_row_.data());
     }
@@ -63,7 +63,7 @@ class ShiftedPlane {
     const int64_t stride = axis_.stride;
     for (int64_t tap = 0; tap < axis_.kernel; ++tap) {
       const Span span = spans_[tap];
-      Real* __restrict pixels = reinterpret_cast<Real*>(whole_row_.data()) + span.source;
+      Real* __restrict pixels = whole_row_.data() + span.source;
       Real* __restrict shifted = reinterpret_cast<Real*>(row(i, tap)) + span.first;
       if (stride == 1) {  // written apart, so that the compiler uses vectors
         for (int64_t j = 0; j < span.count; ++j) body(pixels[j], shifted[j]);
@@ -75,8 +75,9 @@ class ShiftedPlane {
 
   const Tensor& image_;
   const Axis& axis_;
-  std::vector<V> rows_, whole_row_;
+  std::vector<V> rows_;
+  std::vector<Real> whole_row_;
   std::vector<Span> spans_;
 };
 
-}  // namespace opbook
+}  // namespace opbook::im2col

@@ -1,0 +1,56 @@
+// The CPU's innermost loops. A tile is 8 neighbouring outputs, each a vector that stays in a
+// register. An input is loaded once and serves up to 4 of them, so the arithmetic sets the pace.
+#pragma once
+
+#include <opbook/cpu.h>
+
+namespace opbook::depthwise {
+
+constexpr int kTile = 8;
+
+// `count` vectors that lie `step` apart. The tile's first input is number `first` of them, which
+// is negative over the padding.
+template <class Format>
+struct Strip {
+  using V = VectorFor<Format>;
+
+  const typename Format::Bits* data;
+  int64_t step, count, first;
+
+  // sums[j] += weights[k] * input[j + k]
+  template <class Weight>
+  OPBOOK_INLINE void add_products(V* sums, const Weight* weights, int64_t taps) const {
+    in_groups(taps, [&](int64_t tap, auto group) OPBOOK_FLAT {
+      V factors[group];
+      unrolled<group>([&](int k) OPBOOK_FLAT { factors[k] = weights[tap + k] - V{}; });
+      slide<group>(tap, [&](int j, int k, V input) OPBOOK_FLAT { sums[j] += factors[k] * input; });
+    });
+  }
+
+  // totals[k] += gradients[j] * input[j + k]
+  OPBOOK_INLINE void add_correlations(V* totals, const V* gradients, int64_t taps) const {
+    in_groups(taps, [&](int64_t tap, auto group) OPBOOK_FLAT {
+      V sums[group] = {};
+      slide<group>(tap,
+                   [&](int j, int k, V input) OPBOOK_FLAT { sums[k] += gradients[j] * input; });
+      unrolled<group>([&](int k) OPBOOK_FLAT { totals[tap + k] += sums[k]; });
+    });
+  }
+
+ private:
+  template <int kTaps, class Body>
+  OPBOOK_INLINE void slide(int64_t tap, const Body& body) const {
+    int64_t number = first + tap, offset = number * step;
+    unrolled<kTile + kTaps - 1>([&](int input) OPBOOK_FLAT {
+      if (__builtin_expect(uint64_t(number) < uint64_t(count), true)) {
+        const V value = load<Format, V>(data + offset);
+        unrolled<kTaps>([&](int k) OPBOOK_FLAT {
+          if (input >= k && input - k < kTile) body(input - k, k, value);
+        });
+      }
+      ++number, offset += step;
+    });
+  }
+};
+
+}  // namespace opbook::depthwise
