@@ -56,34 +56,51 @@ def define(
     _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _LIBRARY.impl(name, body, "CompositeExplicitAutograd")
     torch.library.register_fake(qualified, lambda *args: fake(*args[:-1]), lib=_LIBRARY)
-    torch.library.register_autograd(qualified, backward, setup_context=setup_context, lib=_LIBRARY)
     operator: Function = getattr(torch.ops.opbook, name).default
     torch.library.register_vmap(qualified, lambda *args: batched(operator, *args), lib=_LIBRARY)
-    _refuse_forward_mode(operator, title)
+    formula = _autograd_kernel(operator, title, setup_context, backward)
+    _LIBRARY.impl(name, formula, "Autograd", with_keyset=True)
     return operator
 
 
-def _refuse_forward_mode(operator: Any, title: str) -> None:
-    """Raise on a dual tensor, whose tangent a registered operator would silently take for zero.
+def _autograd_kernel(
+    operator: Any, title: str, setup_context: Function | None, differentiate: Function
+) -> Function:
+    """Do the job of `torch.library.register_autograd`, and raise on a dual tensor.
 
-    The check sits in the dispatcher because nested transforms show one level at a time there. In
-    the Python wrapper it would see only the innermost.
+    That function would silently take a tangent for zero. The check sits in the dispatcher because
+    nested transforms show one level at a time there. A Python wrapper sees only the innermost.
     """
-    for key in ("AutogradCPU", "AutogradCUDA"):
-        formula = torch.library.get_kernel(operator, key)
 
-        def checked(keys: Any, *arguments: Any, formula: Any = formula) -> Any:
-            tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
-            if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
-                message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
-                raise NotImplementedError(message)
-            if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-                return formula.call_boxed(keys, *arguments)
-            # The formula would do just this, after one more trip through the dispatcher.
-            with torch._C._AutoDispatchBelowAutograd():
-                return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+    def below_autograd(keys: Any, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-        _LIBRARY.impl(operator, checked, key, with_keyset=True)
+    def forward(ctx: Any, keys: Any, *arguments: Any) -> Any:
+        output = below_autograd(keys, *arguments)
+        if setup_context:
+            setup_context(ctx, arguments, output)
+        return output
+
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Any, ...]:
+        return None, *differentiate(ctx, *gradients)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    recorded: Any = type(title, (torch.autograd.Function,), methods)
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        needs_gradient = False
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                if unpack_dual(argument).tangent is not None:
+                    message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
+                    raise NotImplementedError(message)
+                needs_gradient |= argument.requires_grad
+        if needs_gradient and torch.is_grad_enabled():
+            return recorded.apply(keys, *arguments)
+        return below_autograd(keys, *arguments)
+
+    return kernel
 
 
 def with_a_batch(operator: Operator, x: Tensor, rank: int, *others: Any) -> Tensor:

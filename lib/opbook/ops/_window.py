@@ -1,5 +1,6 @@
 """The geometry of a sliding window, which im2col, col2im and convolution share."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ _LARGEST = 2**31 - 1  # so that a product of two fits in 64 bits
 
 def pair(name: str, value: Pair, least: int) -> tuple[int, int]:
     """Return an int, or (height, width), as the latter."""
+    if type(value) is int and least <= value <= _LARGEST:  # the usual case, and the quicker
+        return value, value
     both = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(both) != 2 or not all(map(_checks.is_integer, both)):
         raise TypeError(f"{name} must be an int or a pair of ints, but got {value!r}")
@@ -38,17 +41,18 @@ class Window(NamedTuple):
 
     @staticmethod
     def of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -> "Window":
-        pairs = (
+        rows, columns = zip(
             pair("kernel_size", kernel_size, least=1),
             pair("stride", stride, least=1),
             pair("padding", padding, least=0),
             pair("dilation", dilation, least=1),
+            strict=True,
         )
-        return Window(Axis(*(both[0] for both in pairs)), Axis(*(both[1] for both in pairs)))
+        return Window(Axis(*rows), Axis(*columns))
 
     @staticmethod
     def from_options(options: Sequence[int]) -> "Window":
-        return Window.of(*zip(options[:4], options[4:], strict=True))
+        return _checked(tuple(options))
 
     @property
     def options(self) -> list[int]:
@@ -91,3 +95,8 @@ class Window(NamedTuple):
                 slice(at * a.dilation, at * a.dilation + (count - 1) * a.stride + 1, a.stride)
                 for a, at, count in steps
             )
+
+
+@functools.lru_cache(maxsize=256)
+def _checked(options: tuple[int, ...]) -> Window:
+    return Window.of(*zip(options[:4], options[4:], strict=True))

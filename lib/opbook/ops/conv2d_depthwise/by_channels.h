@@ -43,12 +43,14 @@ class Walk {
     const Tensor& from = stencil_.from;
     row_ = static_cast<Bits*>(stencil_.to.data) + stencil_.to.offset({n, 0, i, 0});
     terms_.clear();
+    int64_t last_row = 0;
     int64_t first = 0;
     for (const Run& down : stencil_.down.runs) {
       for (int64_t number = i; number < i + std::ssize(down.taps); ++number) {
         for (const Run& across : stencil_.across.runs) {
           if (number >= down.begin && number < down.end) {
             const int64_t row = down.source + (number - down.begin) * stencil_.down.step;
+            last_row = std::max(last_row, row);
             const Strip<Format> strip{
                 static_cast<Bits*>(from.data) + from.offset({n, 0, row, across.source}),
                 stencil_.across.step * from.stride[3], across.end - across.begin, -across.begin};
@@ -58,10 +60,15 @@ class Walk {
         }
       }
     }
+    const Tensor& to = stencil_.to;
+    const int64_t tiles = ceil_div(to.size[3], kTile) * ceil_div(to.size[1], kLanes<V>);
+    next_inputs_.aim(from, from.offset({n, 0, last_row + 1, 0}),
+                     stencil_.down.step * from.size[3] * from.size[1], tiles);
+    next_outputs_.aim(to, to.offset({n, 0, i + 1, 0}), to.size[3] * to.size[1], tiles);
   }
 
   // `weights` has, for each vector of channels, one for each of `taps` and then the bias.
-  void convolve(const V* weights, int64_t vectors) const {
+  void convolve(const V* weights, int64_t vectors) {
     const int64_t step = stencil_.to.stride[3], per_vector = taps.size() + 1;
     for_each_tile(0, vectors, [&](int64_t j, int64_t vector, Bits* cell, int count) OPBOOK_FLAT {
       const V* own = weights + vector * per_vector;
@@ -77,7 +84,7 @@ class Walk {
   }
 
   // With the upstream gradient in place of the output. `totals` lie as the weights do.
-  void correlate(V* totals, int64_t begin, int64_t end) const {
+  void correlate(V* totals, int64_t begin, int64_t end) {
     const int64_t step = stencil_.to.stride[3], per_vector = taps.size() + 1;
     for_each_tile(begin, end, [&](int64_t j, int64_t vector, Bits* cell, int count) OPBOOK_FLAT {
       V *own = totals + (vector - begin) * per_vector, gradients[kTile], sum = {};
@@ -104,10 +111,11 @@ class Walk {
   };
 
   template <class Body>
-  OPBOOK_INLINE void for_each_tile(int64_t begin, int64_t end, const Body& body) const {
+  OPBOOK_INLINE void for_each_tile(int64_t begin, int64_t end, const Body& body) {
     const int64_t width = stencil_.to.size[3], step = stencil_.to.stride[3];
     for (int64_t j = 0; j < width; j += kTile) {
       for (int64_t vector = begin; vector < end; ++vector) {
+        next_inputs_.fetch(), next_outputs_.fetch();
         body(j, vector, row_ + j * step + first_channel(vector), least(kTile, width - j));
       }
     }
@@ -116,6 +124,7 @@ class Walk {
   const Stencil& stencil_;
   Bits* row_;
   std::vector<Term> terms_;
+  Lookahead next_inputs_, next_outputs_;
 };
 
 template <class Format>

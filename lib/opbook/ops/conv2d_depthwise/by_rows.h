@@ -46,6 +46,9 @@ class Band {
   void read_inputs(int64_t first_plane, int64_t top) {
     rows_ = least(height_, stencil_.to.size[2] - top), top_ = top;
     const Tensor& from = stencil_.from;
+    const int64_t inputs = least(rows_ * stencil_.down.step, from.size[2]);
+    next_inputs_.aim(from, from.plane_offset(first_plane) + (top * stencil_.down.step + inputs) * from.stride[2],
+                     inputs * from.size[3], tiles());
     for (Patch& patch : patches_) {
       const Run &down = patch.down, &across = patch.across;
       const int64_t begin = std::max(top, down.begin);
@@ -60,6 +63,13 @@ class Band {
             .read(patch.data() + i * patch.pitch + across.begin);
       }
     }
+  }
+
+  // Has the output fetched, this many bands from here.
+  void expect_outputs(int64_t plane, int64_t bands) {
+    const Tensor& to = stencil_.to;
+    next_outputs_.aim(to, to.plane_offset(plane) + (top_ + bands * rows_) * to.stride[2],
+                      rows_ * to.size[3], tiles());
   }
 
   // Calls body(row of the stencil's output, its place in the work space).
@@ -108,10 +118,13 @@ class Band {
     Real* data() { return reinterpret_cast<Real*>(cells.data()); }
   };
 
+  int64_t tiles() const { return ceil_div(rows_, kTile) * vectors_; }
+
   template <class Body>
   OPBOOK_INLINE void for_each_tile(const Body& body) {
     for (int64_t i = 0; i < rows_; i += kTile) {
       for (int64_t vector = 0; vector < vectors_; ++vector) {
+        next_inputs_.fetch(), next_outputs_.fetch();
         body(i, vector, &outputs_[i * vectors_ + vector]);
       }
     }
@@ -135,6 +148,7 @@ class Band {
   const int64_t height_ = height_for(stencil_.to);
   const int64_t vectors_ = ceil_div(stencil_.to.size[3], kLanes<V>);
   int64_t top_ = 0, rows_ = 0;
+  Lookahead next_inputs_, next_outputs_;
   std::vector<Patch> patches_;
   std::vector<V> outputs_ = std::vector<V>(height_ * vectors_);
 };
@@ -156,6 +170,7 @@ void apply(const Job& job, const Stencil& stencil) {
         weights[at] = get<Format>(job.weight, job.weight_offset(filter + tap.plane, tap.number));
       }
       band.template read_inputs<Format>(source, item % bands * height);
+      band.expect_outputs(plane, 0);
       band.convolve(weights.data(),
                     job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0);
       band.template for_each_output_row<Format>(
@@ -181,6 +196,7 @@ void sum_each_sample(const SumsJob& job, const Stencil& stencil) {
         band.template read_inputs<Format>(plane / filters_per_channel(job), top);
         band.template for_each_output_row<Format>(
             plane, [](Line<Format> line, Real* row) OPBOOK_FLAT { line.read(row); });
+        band.expect_outputs(plane, 1);
         band.correlate(totals.data());
         for (size_t at = 0; at < totals.size(); ++at) {
           sums[at < band.taps.size() ? band.taps[at].number : taps] += sum_of_lanes(totals[at]);

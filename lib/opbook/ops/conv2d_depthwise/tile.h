@@ -8,6 +8,27 @@ namespace opbook::depthwise {
 
 constexpr int kTile = 8;
 
+// While a kernel computes, memory would stand idle. So each tile asks for its share of what comes
+// next. That assumes dense memory, and does no harm where it is wrong.
+class Lookahead {
+ public:
+  void aim(const Tensor& tensor, int64_t offset, int64_t elements, int64_t tiles) {
+    next_ = reinterpret_cast<uintptr_t>(tensor.data) + offset * size_of(tensor.dtype);
+    lines_ = least(ceil_div(elements * size_of(tensor.dtype), tiles * kCacheLine), 4 * kTile);
+  }
+
+  OPBOOK_INLINE void fetch() {
+    for (int64_t line = 0; line < lines_; ++line, next_ += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
+    }
+  }
+
+ private:
+  static constexpr int64_t kCacheLine = 64;
+  uintptr_t next_ = 0;
+  int64_t lines_ = 0;
+};
+
 // `count` vectors that lie `step` apart. The tile's first input is number `first` of them, which
 // is negative over the padding.
 template <class Format>

@@ -53,7 +53,9 @@ void scan(Job job, void* /* stream */) {
   if (job.f.elements() == 0) return;
   job.mirror_if_needed();
   parallel_for(job.rows(), grain_for(job.length()), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
+    for (int64_t done = 0; done < end - begin; ++done) {
+      // Rows come in the direction of their steps, so the hardware sees one stream to fetch.
+      const int64_t row = job.starts_at_the_end ? end - 1 - done : begin + done;
       job.is_backward ? scan_row<Format, true>(job, row) : scan_row<Format, false>(job, row);
     }
   });

@@ -1,6 +1,7 @@
 // A row of a tensor on the CPU, read and written a vector at a time, whatever its dtype and stride.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "simd.h"
@@ -139,6 +140,13 @@ class Line {
 
   __attribute__((noinline)) static V gather(const Bits* data, int64_t step, int64_t length,
                                             int64_t start, Real fill) {
+    if ((step == 1 || step == -1) && length >= kWidth) {  // take the nearest whole one, and shift it
+      const int64_t near = std::clamp<int64_t>(start, 0, length - kWidth);
+      const V whole = load<Format, V>(step == 1 ? data + near : data - near - (kWidth - 1));
+      const V padded[] = {splat<V>(fill), step == 1 ? whole : rearrange<mirrored>(whole), splat<V>(fill)};
+      const int64_t shift = std::clamp<int64_t>(start - near, -kWidth, kWidth);
+      return load<PlainFormat<Real>, V>(reinterpret_cast<const Real*>(padded) + kWidth + shift);
+    }
     Bits loose[kWidth] = {};
     V numbers;
     for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;
@@ -150,6 +158,8 @@ class Line {
   }
 
   __attribute__((noinline)) static void scatter(Bits* to, int64_t step, int count, V values) {
+    if (step == -1 && count == kWidth)
+      return store<Format>(to - (kWidth - 1), rearrange<mirrored>(values));
     Bits loose[kWidth];
     store<Format>(loose, values);
     for (int lane = 0; lane < count; ++lane) to[lane * step] = loose[lane];
