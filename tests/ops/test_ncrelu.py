@@ -102,5 +102,5 @@ def test_bad_input_is_named():
     with pytest.raises(TypeError, match=r"x must be float32, .* but got torch\.int64"):
         ncrelu(torch.ones(2, 2, dtype=torch.int64))
     for grad_y in (torch.ones(2, 3), torch.ones(2, 4).double(), torch.ones(2, 2)):
-        with pytest.raises(RuntimeError, match="the tensors differ"):
+        with pytest.raises(ValueError, match=r"expected torch.float32 of shape \(2, 4\)"):
             torch.ops.opbook.ncrelu_backward(grad_y, torch.ones(2, 2), "native")

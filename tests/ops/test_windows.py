@@ -37,8 +37,8 @@ def assert_all_three_match_torch(x, kernel, filters, **window):
 @pytest.mark.parametrize("backend", ["native", "sim", "reference"])
 @settings(max_examples=40)
 @given(
-    pairs(1, 12), pairs(1, 4), pairs(1, 3), pairs(0, 4), pairs(1, 3),
-    st.sampled_from([(1, 1), (3, 2), (8, 1), (8, 2)]), st.booleans(),
+    pairs(1, 20), pairs(1, 6), pairs(1, 3), pairs(0, 4), pairs(1, 3),
+    st.sampled_from([(1, 1), (3, 2), (8, 1), (8, 2), (11, 1)]), st.booleans(),
 )  # fmt: skip
 def test_any_window(backend, size, kernel, stride, padding, dilation, filters, is_channels_last):
     assume(all(size[i] + 2 * padding[i] > dilation[i] * (kernel[i] - 1) for i in (0, 1)))
@@ -50,7 +50,7 @@ def test_any_window(backend, size, kernel, stride, padding, dilation, filters, i
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("shape", [(1, 2, 3, 1030), (1, 1, 1030, 3), (2, 56, 5, 6)])
+@pytest.mark.parametrize("shape", [(1, 2, 19, 1030), (1, 1, 1500, 3), (2, 75, 5, 6)])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_wide_tall_and_deep_images(shape, layout, kernels):
     x = torch.randn(shape, dtype=torch.float64).to(kernels, memory_format=layout)

@@ -7,11 +7,13 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,23 @@ def in_new_process(code: str, **environment: str) -> str:
     if done.returncode != 0:
         raise RuntimeError(f"A timed process failed:\n{done.stderr}")
     return done.stdout
+
+
+def mover(bytes_read: int, outputs: Sequence[Tensor]) -> Callable[[], object]:
+    """Return a case's limit: PyTorch's simplest operators, making such outputs from so many bytes.
+
+    The outputs are new each time, as an operator's are, so they cost as much to allocate.
+    """
+    steps: list[Callable[[], Tensor]] = []
+    bytes_written = sum(output.nbytes for output in outputs)
+    for output in sorted(outputs, key=lambda tensor: -tensor.nbytes):
+        count = max(round(bytes_read / bytes_written), 0)
+        bytes_read -= count * output.nbytes
+        bytes_written -= output.nbytes
+        rows = output.new_ones(count, output.numel())
+        simplest = (partial(rows.new_ones, output.numel()), torch.neg, torch.add)
+        steps.append(partial(simplest[count], *rows) if count < 3 else partial(rows.sum, 0))
+    return lambda: [step() for step in steps]
 
 
 def _on_cpu(function: Callable[[], object]) -> float:

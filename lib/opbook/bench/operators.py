@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.testing import assert_close
 
 from opbook import ops
-from opbook.bench.measure import Result, race
+from opbook.bench.measure import Result, mover, race
 from opbook.ops.linear_scan.reference import linear_scan as python_loop
 
 IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
@@ -23,8 +23,10 @@ def _speedup(
     theirs: Function,
     inputs: Sequence[Tensor],
     target: float,
-    backward: bool = False,
+    rereads: int | None = None,
 ) -> Result:
+    """With `rereads`, backward runs too, and reads that many tensors like the first input again."""
+    backward = rereads is not None
     inputs = [tensor.detach().requires_grad_(backward) for tensor in inputs]
     upstream = torch.randn_like(ours(*inputs))
 
@@ -35,11 +37,16 @@ def _speedup(
     for got, expected in zip(results(ours), results(theirs), strict=True):
         # Long sums differ by their order, so the tolerance follows the largest value.
         assert_close(got, expected, rtol=0, atol=1e-4 * expected.detach().abs().max().item())
-    contenders = {"ours": lambda: results(ours), "theirs": lambda: results(theirs)}
-    times = race(contenders, inputs[0].device, _ROUNDS)
+    read = [*inputs, *[upstream] * backward, *inputs[:1] * (rereads or 0)]
+    contenders = {
+        "ours": lambda: results(ours),
+        "theirs": lambda: results(theirs),
+        "limit": mover(sum(tensor.nbytes for tensor in read), results(ours)),
+    }
+    times = race(contenders, upstream.device, _ROUNDS)
     what += ", with backward" * backward
     target = target if inputs[0].is_cpu else -torch.inf
-    detail = f"{1000 * times['ours']:.2f} and {1000 * times['theirs']:.2f} ms"
+    detail = ", ".join(f"{name} {1000 * seconds:.2f} ms" for name, seconds in times.items())
     return Result(what, times["theirs"] / times["ours"], "× faster", at_least=target, detail=detail)
 
 
@@ -56,11 +63,11 @@ def run(device: torch.device) -> Iterator[Result]:
     times = race({"scan": lambda: ops.linear_scan(f, z), "add": lambda: f + z}, device, _ROUNDS)
     limit = 2 if f.is_cpu else torch.inf
     yield Result("linear_scan", times["scan"] / times["add"], "× the time of f + z", at_most=limit)
-    yield _speedup("linear_scan", ops.linear_scan, python_loop, [f, z], 40, backward=True)
+    yield _speedup("linear_scan", ops.linear_scan, python_loop, [f, z], 40, rereads=2)
 
     x = randn(*IMAGE)
     yield _speedup(
-        "ncrelu", ops.ncrelu, lambda x: torch.cat([x.relu(), -(-x).relu()], 1), [x], 3, True
+        "ncrelu", ops.ncrelu, lambda x: torch.cat([x.relu(), -(-x).relu()], 1), [x], 3, rereads=1
     )
 
     rows, columns = MATRIX
@@ -76,7 +83,7 @@ def run(device: torch.device) -> Iterator[Result]:
                 lambda x, d, theirs=theirs, shape=(*shape, *pair): theirs(x, d.view(shape)),
                 [randn(*MATRIX, *pair), randn(length, *pair)],
                 1,
-                backward=True,
+                rereads=1,
             )
 
     (batch, channels), size = IMAGE[:2], IMAGE[2:]
@@ -104,5 +111,5 @@ def run(device: torch.device) -> Iterator[Result]:
             lambda x, w, b: F.conv2d(x, w, b, padding=1, groups=channels),
             [image, randn(channels, 1, 3, 3), randn(channels)],
             target,
-            backward=True,
+            rereads=1,
         )

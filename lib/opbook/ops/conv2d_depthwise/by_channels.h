@@ -159,7 +159,8 @@ void sum_each_sample(const SumsJob& job, const Stencil& stencil) {
   constexpr int64_t kBlock = 8;  // vectors
   const Tensor& y = job.y;
   const int64_t vectors = ceil_div(y.size[1], kLanes<V>), blocks = ceil_div(vectors, kBlock);
-  const int64_t taps = job.window.taps(), grain = grain_for(y.elements() / y.size[0] / blocks * taps);
+  const int64_t taps = job.window.taps(),
+                grain = grain_for(y.elements() / y.size[0] / blocks * taps);
   parallel_for(y.size[0] * blocks, grain, [&](int64_t begin, int64_t end) {
     Walk<Format> walk(stencil, job.window.columns.kernel);
     const int64_t per_vector = walk.taps.size() + 1;

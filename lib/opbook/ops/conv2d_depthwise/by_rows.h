@@ -26,7 +26,8 @@ class Band {
         for (const Run& across : stencil.across.runs) {
           const int64_t pitch = vectors_ + ceil_div(across.taps.size() - 1, kLanes<V>);
           const int64_t rows = height_ + down.taps.size() - 1;
-          patches_.push_back({plane, down, across, pitch * kLanes<V>, std::vector<V>(rows * pitch)});
+          patches_.push_back(
+              {plane, down, across, pitch * kLanes<V>, std::vector<V>(rows * pitch)});
           for (int64_t b : across.taps) {
             for (int64_t a : down.taps) taps.push_back({plane, a * kernel_width + b});
           }
@@ -47,8 +48,9 @@ class Band {
     rows_ = least(height_, stencil_.to.size[2] - top), top_ = top;
     const Tensor& from = stencil_.from;
     const int64_t inputs = least(rows_ * stencil_.down.step, from.size[2]);
-    next_inputs_.aim(from, from.plane_offset(first_plane) + (top * stencil_.down.step + inputs) * from.stride[2],
-                     inputs * from.size[3], tiles());
+    next_inputs_.aim(
+        from, from.plane_offset(first_plane) + (top * stencil_.down.step + inputs) * from.stride[2],
+        inputs * from.size[3], tiles());
     for (Patch& patch : patches_) {
       const Run &down = patch.down, &across = patch.across;
       const int64_t begin = std::max(top, down.begin);
@@ -138,7 +140,8 @@ class Band {
       const int64_t count = patch.down.taps.size();
       Strip<PlainFormat<Real>> strip{patch.data() + vector * kLanes<V>, patch.pitch, patch.rows,
                                      patch.first + i};
-      for (int64_t left = patch.across.taps.size(); left > 0; --left, ++strip.data, first += count) {
+      for (int64_t left = patch.across.taps.size(); left > 0;
+           --left, ++strip.data, first += count) {
         body(strip, first, count);
       }
     }

@@ -64,7 +64,10 @@ struct Strip {
     int64_t number = first + tap, offset = number * step;
     unrolled<kTile + kTaps - 1>([&](int input) OPBOOK_FLAT {
       if (__builtin_expect(uint64_t(number) < uint64_t(count), true)) {
-        const V value = load<Format, V>(data + offset);
+        V value = load<Format, V>(data + offset);
+#ifdef __x86_64__
+        asm("" : "+v"(value));  // or gcc loads it again for each product
+#endif
         unrolled<kTaps>([&](int k) OPBOOK_FLAT {
           if (input >= k && input - k < kTile) body(input - k, k, value);
         });

@@ -1,68 +1,48 @@
 // Applies a rule to every element on the CPU. Each thread takes a stretch of the elements, and goes
 // through it row by row, a vector at a time.
-#include <opbook/rule.h>
-#include <opbook/simd.h>
-#include <opbook/threads.h>
+#include <opbook/cpu.h>
+
+#include "job.h"
 
 namespace opbook::ncrelu {
 
-constexpr int64_t kElementsWorthAThread = 32768;
-
-// `count` elements of one row, from those at `row` in each tensor.
-template <template <class> class Rule, class V, class Format>
-void apply_to_row(const Operands<Rule>& operands, typename Format::Bits* const* row,
-                  int64_t count) {
+// `count` elements of one row.
+template <class Format, template <class> class Rule>
+void apply_to_row(const Operands<Rule>& operands, Position first, int64_t count) {
+  using V = VectorFor<Format>;
   constexpr int kInputs = Operands<Rule>::kInputs, kOutputs = Operands<Rule>::kOutputs;
-  constexpr int kWidth = kLanes<V>;
-  auto one_vector = [&](int64_t start, int lanes) OPBOOK_FLAT {
-    typename Format::Bits loose[kWidth] = {};  // for elements that are not a whole, dense vector
+  Line<Format> lines[kInputs + kOutputs];
+  bool is_dense = true;
+  unrolled<kInputs + kOutputs>([&](int field) OPBOOK_FLAT {
+    lines[field] = {operands[field], operands[field].offset(first), count};
+    is_dense &= lines[field].step() == 1;
+  });
+  along_row<V>(count, is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
     typename Rule<V>::In in;
     unrolled<kInputs>([&](int field) OPBOOK_FLAT {
-      const int64_t step = operands.in[field].stride[3];
-      const auto* from = row[field] + start * step;
-      if (step != 1 || lanes < kWidth) {
-        for (int lane = 0; lane < lanes; ++lane) loose[lane] = from[lane * step];
-        from = loose;
-      }
-      member<V>(in, field) = load<Format, V>(from);
+      member<V>(in, field) = lines[field].template get<known>(at);
     });
     typename Rule<V>::Out out = Rule<V>::step(in);
     unrolled<kOutputs>([&](int field) OPBOOK_FLAT {
-      const int64_t step = operands.out[field].stride[3];
-      auto* to = row[kInputs + field] + start * step;
-      if (step == 1 && lanes == kWidth) return store<Format>(to, member<V>(out, field));
-      store<Format>(loose, member<V>(out, field));
-      for (int lane = 0; lane < lanes; ++lane) to[lane * step] = loose[lane];
+      lines[kInputs + field].template put<known>(at, member<V>(out, field));
     });
-  };
-  int64_t start = 0;
-  for (; start + kWidth <= count; start += kWidth) one_vector(start, kWidth);
-  if (start < count) one_vector(start, count - start);
+  });
 }
 
-template <template <class> class Rule, class Real>
-void apply(const Operands<Rule>& operands, void* /* stream */) {
-  using V = Vector<Real, kVectorBytes / sizeof(Real)>;
-  const int64_t* size = operands.size;
-  with_format(operands.in[0].dtype, [&]<class Format>(Format) {
-    using Bits = typename Format::Bits;
-    if constexpr ((sizeof(Bits) == 8) == (sizeof(Real) == 8)) {  // no other pair can come
-      parallel_for(operands.elements(), kElementsWorthAThread, [&](int64_t begin, int64_t end) {
-        while (begin < end) {
-          const Position at = position_of(begin, size);
-          const int64_t count = least(size[3] - at.index[3], end - begin);
-          Bits* row[Operands<Rule>::kCount];
-          for (int field = 0; field < operands.kCount; ++field) {
-            row[field] = static_cast<Bits*>(operands[field].data) + operands[field].offset(at);
-          }
-          apply_to_row<Rule, V, Format>(operands, row, count);
-          begin += count;
-        }
-      });
+template <class Format, template <class> class Rule>
+void apply(const Job<Rule>& job, void* /* stream */) {
+  const Operands<Rule> operands = job.operands();
+  parallel_for(operands.elements(), grain_for(1), [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const Position first = position_of(begin, operands.size);
+      const int64_t count = least(operands.size[3] - first.index[3], end - begin);
+      apply_to_row<Format>(operands, first, count);
+      begin += count;
     }
   });
 }
 
-}  // namespace opbook::ncrelu
+OPBOOK_PASS(forward, Job<Forward>, apply)
+OPBOOK_PASS(backward, Job<Backward>, apply)
 
-#include "binding.h"
+}  // namespace opbook::ncrelu

@@ -1,15 +1,17 @@
 // Applies a rule to every element on the GPU. Neighbouring threads take neighbouring elements, so a
 // warp's accesses lie side by side. Each thread takes several, to keep more loads under way.
 #include <opbook/cuda.h>
-#include <opbook/rule.h>
+
+#include "job.h"
 
 namespace opbook::ncrelu {
 
 constexpr int kThreads = 256, kElementsPerThread = 4, kTile = kThreads * kElementsPerThread;
 
-template <template <class> class Rule, class Real, class Format>
+template <class Format, template <class> class Rule>
 __device__ __forceinline__ void apply_to_tile(const Operands<Rule>& operands, int64_t first) {
   using Bits = typename Format::Bits;
+  using Real = RealOf<Format>;
   constexpr int kInputs = Operands<Rule>::kInputs, kOutputs = Operands<Rule>::kOutputs;
   Position at[kElementsPerThread];
   Bits loaded[kElementsPerThread][kInputs];
@@ -48,22 +50,23 @@ __device__ __forceinline__ void apply_to_tile(const Operands<Rule>& operands, in
   }
 }
 
-template <template <class> class Rule, class Real>
+template <class Format, template <class> class Rule>
 __global__ void __launch_bounds__(kThreads)
     elementwise(const __grid_constant__ Operands<Rule> operands) {
-  with_format<Real>(operands.in[0].dtype, [&](auto format) {
-    const int64_t stride = int64_t{gridDim.x} * kTile;
-    for (int64_t tile = int64_t{blockIdx.x} * kTile; tile < operands.elements(); tile += stride) {
-      apply_to_tile<Rule, Real, decltype(format)>(operands, tile + threadIdx.x);
-    }
-  });
+  const int64_t stride = int64_t{gridDim.x} * kTile;
+  for (int64_t tile = int64_t{blockIdx.x} * kTile; tile < operands.elements(); tile += stride) {
+    apply_to_tile<Format>(operands, tile + threadIdx.x);
+  }
 }
 
-template <template <class> class Rule, class Real>
-void apply(const Operands<Rule>& operands, void* stream) {
-  launch(elementwise<Rule, Real>, ceil_div(operands.elements(), kTile), kThreads, stream, operands);
+template <class Format, template <class> class Rule>
+void apply(const Job<Rule>& job, void* stream) {
+  const Operands<Rule> operands = job.operands();
+  const int64_t tiles = ceil_div(operands.elements(), kTile);
+  launch(elementwise<Format, Rule>, tiles, kThreads, stream, operands);
 }
+
+OPBOOK_PASS(forward, Job<Forward>, apply)
+OPBOOK_PASS(backward, Job<Backward>, apply)
 
 }  // namespace opbook::ncrelu
-
-#include "binding.h"

@@ -76,10 +76,10 @@ class Line {
   static constexpr int kWidth = kLanes<V>;
 
   // The last axis of `tensor`, from the element at `offset`.
-  OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset)
-      : data_(static_cast<Bits*>(tensor.data) + offset),
-        step_(tensor.stride[3]),
-        length_(tensor.size[3]) {}
+  OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset) : Line(tensor, offset, tensor.size[3]) {}
+  OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset, int64_t length)
+      : data_(static_cast<Bits*>(tensor.data) + offset), step_(tensor.stride[3]), length_(length) {}
+  Line() = default;
 
   int64_t step() const { return step_; }
 
@@ -121,9 +121,8 @@ class Line {
 
   OPBOOK_INLINE void write(const Real* from) const {
     if (step_ == 1 && length_ >= kWidth) {
-      cover([&](int64_t at) OPBOOK_FLAT {
-        store<Format>(data_ + at, load<PlainFormat<Real>, V>(from + at));
-      });
+      cover([&](int64_t at)
+                OPBOOK_FLAT { store<Format>(data_ + at, load<PlainFormat<Real>, V>(from + at)); });
     } else {
       for (int64_t at = 0; at < length_; ++at) store<Format>(data_ + at * step_, One{from[at]});
     }
@@ -140,10 +139,12 @@ class Line {
 
   __attribute__((noinline)) static V gather(const Bits* data, int64_t step, int64_t length,
                                             int64_t start, Real fill) {
-    if ((step == 1 || step == -1) && length >= kWidth) {  // take the nearest whole one, and shift it
+    if ((step == 1 || step == -1) &&
+        length >= kWidth) {  // take the nearest whole one, and shift it
       const int64_t near = std::clamp<int64_t>(start, 0, length - kWidth);
       const V whole = load<Format, V>(step == 1 ? data + near : data - near - (kWidth - 1));
-      const V padded[] = {splat<V>(fill), step == 1 ? whole : rearrange<mirrored>(whole), splat<V>(fill)};
+      const V padded[] = {splat<V>(fill), step == 1 ? whole : rearrange<mirrored>(whole),
+                          splat<V>(fill)};
       const int64_t shift = std::clamp<int64_t>(start - near, -kWidth, kWidth);
       return load<PlainFormat<Real>, V>(reinterpret_cast<const Real*>(padded) + kWidth + shift);
     }
