@@ -176,11 +176,13 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
     if not panels:
         raise ValueError("there is nothing to draw")
     across, down = min(per_row, len(panels)), math.ceil(len(panels) / per_row)
-    pitch_x = max(panel.values.shape[1] for panel in panels) + _LEFT
+    widths = [panel.values.shape[1] for panel in panels]
+    least = min(max(widths), 5)  # a narrow panel still needs room for its title
+    pitches = [max(least, *widths[column::across]) + _LEFT for column in range(across)]
     pitch_y = max(panel.values.shape[0] for panel in panels) + _TOP
-    inches = min(_CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / (across * pitch_x))
+    inches = min(_CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / sum(pitches))
     lines = caption.splitlines()
-    grids_width = across * pitch_x + 0.2
+    grids_width = sum(pitches) + 0.2
     width = max([grids_width, *(width_in_inches(line, 9) / inches + 0.5 for line in lines)])
     height = down * pitch_y + (0.1 + 0.2 * len(lines)) / inches
 
@@ -189,7 +191,7 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
     axes.set_axis_off()
     letters = Lettering(inches)
     for index, panel in enumerate(panels):
-        left = (width - grids_width) / 2 + index % across * pitch_x + _LEFT + 0.4
+        left = (width - grids_width) / 2 + sum(pitches[: index % across]) + _LEFT + 0.4
         origin = (left, index // across * pitch_y + _TOP + 0.3)
         _draw(
             axes,
