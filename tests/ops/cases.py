@@ -7,6 +7,8 @@ from typing import NamedTuple
 import opbook
 from opbook import Input, ops
 from opbook.course import gradients_of
+from opbook.ops.batch_norm import batch_norm
+from opbook.ops.norm_relu_conv import images, norm_relu_conv
 
 
 class Case(NamedTuple):
@@ -17,6 +19,8 @@ class Case(NamedTuple):
     inputs: list[str | Input]
     sizes: dict
     options: dict
+    #: PyTorch's convolution rounds differently on another number of threads.
+    convolves_in_torch: bool = False
 
 
 GATES = Input("B C T", range=(-1, 1))
@@ -53,6 +57,23 @@ CASES = {
         ["N C H W", "M*C 1 2 3", "M*C"],
         IMAGES | {"M": (1, 2)},
         WINDOWS,
+    ),
+    "batch_norm": Case(
+        lambda x, weight, bias: batch_norm(x, weight, bias)[0],
+        [(2, 4, 5, 3), (4,), (4,)],
+        ["N C H W", "C", "C"],
+        IMAGES | {"H": (1, 9)},
+        {},
+    ),
+    "norm_relu_conv": Case(
+        lambda a, b, weight, bias, filters: norm_relu_conv(images([a, b]), weight, bias, filters)[
+            0
+        ],
+        [(2, 2, 5, 4), (2, 4, 5, 4), (6,), (6,), (2, 6, 1, 1)],
+        ["N A H W", "N B H W", "A+B", "A+B", "2 A+B 3 1"],
+        {"N": (0, 2), "A": (1, 17), "B": (1, 3), "H": (1, 5), "W": (1, 33)},
+        {},
+        convolves_in_torch=True,
     ),
 }
 

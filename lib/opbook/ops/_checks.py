@@ -60,16 +60,19 @@ def floating_tensor(
         )
 
 
+def on_one_device(first_name: str, first: Tensor, name: str, tensor: Tensor) -> None:
+    if tensor.device != first.device:
+        raise ValueError(
+            f"{name} must be on {first_name}'s device, {first.device}, but is on {tensor.device}"
+        )
+
+
 def alike(**tensors: Tensor) -> list[Tensor]:
     """Return the tensors, which must share a device and a dtype. Autocast widens them to match."""
     (first_name, first), *others = tensors.items()
     dtype = first.dtype
     for name, tensor in others:
-        if tensor.device != first.device:
-            raise ValueError(
-                f"{name} must be on {first_name}'s device, {first.device}, "
-                f"but is on {tensor.device}"
-            )
+        on_one_device(first_name, first, name, tensor)
         if tensor.dtype != first.dtype:
             kind = first.device.type
             if kind == "meta" or not torch.is_autocast_enabled(kind):

@@ -34,15 +34,20 @@ def layout_of(x: Tensor) -> torch.memory_format:
     return torch.channels_last if is_channels_last else torch.contiguous_format
 
 
-def fitted(tensor: Tensor, like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-    """Return `tensor` if it has `like`'s dtype, and its shape or the one given.
+def fitted(
+    tensor: Tensor,
+    like: Tensor,
+    shape: Sequence[int] | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Return `tensor` if it has `like`'s shape and dtype, or those given.
 
     Kernels trust their tensors, and `torch.ops.opbook` can be called without an operator's checks.
     """
-    shape = tuple(like.shape if shape is None else shape)
-    if tensor.dtype != like.dtype or tensor.shape != shape:
+    shape, dtype = like.shape if shape is None else tuple(shape), dtype or like.dtype
+    if tensor.dtype != dtype or tensor.shape != shape:
         given = f"{tensor.dtype} of {tuple(tensor.shape)}"
-        raise ValueError(f"expected {like.dtype} of shape {shape}, but got {given}")
+        raise ValueError(f"expected {dtype} of shape {tuple(shape)}, but got {given}")
     return tensor
 
 
@@ -101,10 +106,13 @@ class NativeKernels:
         entry: str,
         device: torch.device,
         tensors: Sequence[Tensor | None],
-        options: Sequence[int] = (),
+        options: Sequence[float] = (),
     ) -> None:
-        """Call `const char* entry(const Tensor* tensors, const int64_t* options, void* stream)`."""
-        packed = struct.pack(f"{len(options)}q", *options)
+        """Call `const char* entry(const Tensor* tensors, const int64_t* options, void* stream)`.
+
+        An option that is a float goes as a double, in the same 64 bits.
+        """
+        packed = struct.pack("".join(["d" if type(o) is float else "q" for o in options]), *options)
         call = self._simulate if current_backend() == "sim" else self._call
         if failure := call(entry, device, tensors, packed):
             raise RuntimeError(f"{self._folder.name}: {failure}")

@@ -76,28 +76,37 @@ def _autograd_kernel(
         with torch._C._AutoDispatchBelowAutograd():
             return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-    def forward(ctx: Any, keys: Any, *arguments: Any) -> Any:
-        output = below_autograd(keys, *arguments)
-        if setup_context:
-            setup_context(ctx, arguments, output)
-        return output
+    # Autograd does not look inside a list. So a list's tensors also go after the other arguments.
+    schema = operator._schema
+    listed = [at for at, a in enumerate(schema.arguments) if str(a.type) == "List[Tensor]"]
+    count, returns_list = len(schema.arguments), str(schema.returns[0].type) == "List[Tensor]"
 
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Any, ...]:
-        return None, *differentiate(ctx, *gradients)
+    def forward(ctx: Any, keys: Any, *arguments: Any) -> Any:
+        output = below_autograd(keys, *arguments[:count])
+        if setup_context:
+            setup_context(ctx, arguments[:count], output)
+        return tuple(output) if returns_list else output
+
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Any, ...]:
+        gradients = list(differentiate(ctx, *upstream))
+        for at in listed:
+            gradients += gradients[at]
+            gradients[at] = None
+        return None, *gradients
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    recorded: Any = type(title, (torch.autograd.Function,), methods)
+    recorded: Any = type(f"opbook_{title}", (torch.autograd.Function,), methods)
 
     def kernel(keys: Any, *arguments: Any) -> Any:
-        needs_gradient = False
-        for argument in arguments:
+        needs_gradient, spread = False, [*arguments, *(t for at in listed for t in arguments[at])]
+        for argument in spread:
             if isinstance(argument, Tensor):
                 if unpack_dual(argument).tangent is not None:
                     message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
                     raise NotImplementedError(message)
                 needs_gradient |= argument.requires_grad
         if needs_gradient and torch.is_grad_enabled():
-            return recorded.apply(keys, *arguments)
+            return recorded.apply(keys, *spread)
         return below_autograd(keys, *arguments)
 
     return kernel
@@ -139,13 +148,18 @@ def into_first_axis(operator: Function, info: Any, dims: Any, *arguments: Any) -
 def one_by_one(operator: Function, info: Any, dims: Any, *arguments: Any) -> tuple[Any, Any]:
     """A vmap rule for any operator: a call for each sample. It suits those that have weights."""
     size = info.batch_size
-    # An empty batch gets one sample of zeros, to learn the results' shapes.
-    columns = [
-        (a.unbind(dim) or [a.sum(dim)]) if isinstance(dim, int) else [a] * max(size, 1)
-        for a, dim in zip(arguments, dims, strict=True)
-    ]
-    results = [operator(*sample) for sample in zip(*columns, strict=True)]
+
+    def sample(index: int, argument: Any, dim: Any) -> Any:
+        if isinstance(argument, list | tuple) and isinstance(dim, list | tuple):
+            return [sample(index, *pair) for pair in zip(argument, dim, strict=True)]
+        if dim is None:
+            return argument
+        # An empty batch gets one sample of zeros, to learn the results' shapes.
+        return argument.select(dim, index) if size else argument.sum(dim)
+
+    results = [operator(*sample(index, arguments, dims)) for index in range(max(size, 1))]
     if isinstance(results[0], Tensor):
         return torch.stack(results)[:size], 0
     stacked = tuple(torch.stack(parts)[:size] for parts in zip(*results, strict=True))
-    return stacked, (0,) * len(stacked)
+    kind = type(results[0])
+    return kind(stacked), kind([0] * len(stacked))

@@ -65,11 +65,10 @@ constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
 // For two vectors that overlap by one element.
 constexpr int every_other(int lane, int lanes) { return 2 * lane + (2 * lane >= lanes); }
 
-template <class Format>
+template <class Format, class V = VectorFor<Format>>
 class Line {
   using Bits = typename Format::Bits;
   using Real = RealOf<Format>;
-  using V = VectorFor<Format>;
   using One = Vector<Real, 1>;
 
  public:

@@ -8,7 +8,7 @@
 
 namespace opbook {
 
-// A job is a struct of `kTensors` tensors and then int64 options, in the order that Python sends.
+// A job is a struct of `kTensors` tensors and then 64-bit options, in the order that Python sends.
 template <class Job>
 Job unpack(const Tensor* tensors, const int64_t* options) {
   constexpr size_t kTensorBytes = Job::kTensors * sizeof(Tensor);

@@ -1,0 +1,1 @@
+"""The package `models` of gpleiss/efficient_densenet_pytorch."""

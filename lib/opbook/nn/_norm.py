@@ -1,0 +1,76 @@
+"""What the batch-norm layers share: which statistics to use, and keeping the running ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opbook.ops import _checks
+from opbook.ops.batch_norm import batch_norm, check_parameters
+from opbook.ops.batch_norm.joined import Others, Shard, joined_batch_norm
+from opbook.ops.batch_norm.passes import count_of
+
+#: Anything with the attributes of torch's `_BatchNorm`.
+Norm = Any
+
+
+def check_channels(norm: Norm, x: Tensor, channels: int) -> None:
+    if channels != norm.num_features:
+        raise ValueError(f"the input must have {norm.num_features} channels, but got {channels}")
+    if norm.running_mean is not None:
+        _checks.on_one_device("the input", x, "running_mean", norm.running_mean)
+
+
+def shard_of(norm: Norm, x: Tensor) -> Shard:
+    _checks.floating_tensor("input", x, least_rank=2)
+    norm._check_input_dim(x)
+    check_channels(norm, x, x.shape[1])
+    check_parameters(x, x.shape[1], weight=norm.weight, bias=norm.bias)
+    return Shard(x, norm.weight, norm.bias)
+
+
+def fixed_statistics(norm: Norm) -> Tensor | None:
+    """Return a copy of the running statistics, or None if the layer uses the batch's."""
+    if norm.training or norm.running_mean is None:
+        return None
+    return torch.stack([norm.running_mean, norm.running_var]).detach().double()
+
+
+def track(norm: Norm, statistics: Tensor, count: int) -> None:
+    """Take a batch's statistics into the running ones. An empty batch leaves them alone."""
+    if count == 1:
+        raise ValueError("Expected more than 1 value per channel when training, but got 1")
+    if count == 0 or not (norm.training and norm.track_running_stats):
+        return
+    running_mean, running_var, batches = (
+        norm.running_mean,
+        norm.running_var,
+        norm.num_batches_tracked,
+    )
+    if batches is not None:
+        batches.add_(1)
+    momentum = norm.momentum
+    if momentum is None:
+        momentum = batches.double().reciprocal().to(running_mean.dtype)
+    mean, variance = statistics.to(running_mean.dtype).unbind()
+    running_mean.lerp_(mean, momentum)
+    running_var.lerp_(variance * (count / (count - 1)), momentum)
+
+
+def alone(norm: Norm, x: Tensor) -> Tensor:
+    """Plain batch norm."""
+    fixed = fixed_statistics(norm)
+    y, statistics = batch_norm(*shard_of(norm, x), fixed, norm.eps)
+    if fixed is None:
+        track(norm, statistics, count_of(x))
+    return y
+
+
+def together(
+    norm: Norm, shards: Sequence[Shard], others: Others, clamps: bool = False
+) -> list[Tensor]:
+    """Train on the joined batch. The running statistics change only once all have been heard."""
+    outputs, statistics, count = joined_batch_norm(shards, others, norm.eps, clamps)
+    track(norm, statistics, count)
+    return outputs
