@@ -10,12 +10,14 @@ from opbook.course.aids import (
 )
 from opbook.course.checks import check
 from opbook.course.exercises import show_exercise
+from opbook.course.ranks import on_ranks
 from opbook.toolchain.torch_load import torch_build_folder
 
 __all__ = [
     "check",
     "expect_fault",
     "gradients_of",
+    "on_ranks",
     "show_exercise",
     "show_source",
     "time_each",

@@ -66,7 +66,7 @@ def serve_pickled(connection: Connection) -> None:
         _serve(connection, candidate)
 
 
-def _pickle_by_value(candidate: Candidate) -> bytes:
+def pickle_by_value(anything: object) -> bytes:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -79,7 +79,7 @@ def _pickle_by_value(candidate: Candidate) -> bytes:
                     return getattr, (sys.modules[parent], name)
             return super().reducer_override(thing)
 
-    Pickler(file := io.BytesIO()).dump(candidate)
+    Pickler(file := io.BytesIO()).dump(anything)
     return file.getvalue()
 
 
@@ -149,7 +149,7 @@ class Isolated:
 
     def _spawn(self, ours: Connection, theirs: Connection) -> None:
         try:
-            pickled = _pickle_by_value(self._candidate)
+            pickled = pickle_by_value(self._candidate)
         except Exception as error:
             raise TypeError(
                 f"isolate=True needs cloudpickle here, and a candidate that it can pickle: {error}"
