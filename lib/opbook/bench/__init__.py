@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from opbook.bench import builds, checker, operators, pooling, simulator
+from opbook.bench import builds, checker, densenet, operators, pooling, simulator
 from opbook.bench.measure import Result
 
 SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "pooling": pooling.run,
     "operators": operators.run,
+    "densenet": densenet.run,
     "verify": checker.run,
     "simulator": simulator.run,
     "builds": builds.run,

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import resource
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.testing import assert_close
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,21 @@ def in_new_process(code: str, **environment: str) -> str:
     if done.returncode != 0:
         raise RuntimeError(f"A timed process failed:\n{done.stderr}")
     return done.stdout
+
+
+def peak_megabytes() -> float:
+    """Return the most memory that this process has held."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # On Linux that figure starts at the parent process's.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def assert_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
+    for got, expected in zip(ours, theirs, strict=True):
+        # Long sums differ by their order, so the tolerance follows the largest value.
+        assert_close(got, expected, rtol=0, atol=1e-4 * expected.detach().abs().max().item())
 
 
 def mover(bytes_read: int, outputs: Sequence[Tensor]) -> Callable[[], object]:

@@ -1,14 +1,15 @@
-"""The scan and the pyinn operators, each against its PyTorch counterpart."""
+"""The scan, the pyinn operators and batch norm, each against its PyTorch counterpart."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.testing import assert_close
 
-from opbook import ops
-from opbook.bench.measure import Result, mover, race
+from opbook import nn, ops
+from opbook.bench.measure import Result, assert_agree, mover, race
 from opbook.ops.linear_scan.reference import linear_scan as python_loop
 
 IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
@@ -34,9 +35,7 @@ def _speedup(
         output = function(*inputs)
         return [output, *(torch.autograd.grad(output, inputs, upstream) if backward else ())]
 
-    for got, expected in zip(results(ours), results(theirs), strict=True):
-        # Long sums differ by their order, so the tolerance follows the largest value.
-        assert_close(got, expected, rtol=0, atol=1e-4 * expected.detach().abs().max().item())
+    assert_agree(results(ours), results(theirs))
     read = [*inputs, *[upstream] * backward, *inputs[:1] * (rereads or 0)]
     contenders = {
         "ours": lambda: results(ours),
@@ -52,6 +51,14 @@ def _speedup(
 
 def _complex_multiply(x: Tensor, d: Tensor) -> Tensor:
     return torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(d))
+
+
+def _with_parameters(layer: Any) -> Function:
+    def call(x: Tensor, weight: Tensor, bias: Tensor) -> Any:
+        layer._parameters.update(weight=weight, bias=bias)
+        return layer(x)
+
+    return call
 
 
 def run(device: torch.device) -> Iterator[Result]:
@@ -113,3 +120,11 @@ def run(device: torch.device) -> Iterator[Result]:
             target,
             rereads=1,
         )
+
+    norms = [
+        _with_parameters(kind(channels).to(device))
+        for kind in (nn.SyncBatchNorm, torch.nn.BatchNorm2d)
+    ]
+    for (name, image, _), target in zip(layouts, (1.5, -torch.inf), strict=True):
+        inputs = [image, randn(channels), randn(channels)]
+        yield _speedup(f"SyncBatchNorm{name}", norms[0], norms[1], inputs, target, rereads=1)

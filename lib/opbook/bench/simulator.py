@@ -56,12 +56,8 @@ assert y.tolist() == [256] * 4
 print(1024 / statistics.median(times))
 """
 _ELEMENTWISE = """
-import re, resource, sys, timeit, torch, opbook
-def peak():
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    # On Linux that figure starts at the parent process's.
-    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+import timeit, torch, opbook
+from opbook.bench.measure import peak_megabytes as peak
 add, n = opbook.load_cuda({source!r}).add, {n}
 a, b, y = torch.randn(3, n)
 before = peak()

@@ -1,0 +1,82 @@
+"""A training step through a dense block: plain, checkpointed, and with shared scratch memory."""
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from opbook.bench.measure import Result, assert_agree, in_new_process, peak_megabytes, race
+from opbook.bench.plain_densenet import PlainBlock
+from opbook.nn import DenseBlock
+
+BLOCKS: dict[str, Callable[..., nn.Module]] = {
+    "plain": PlainBlock,
+    "checkpointed": partial(PlainBlock, checkpoints=True),
+    "shared scratch": DenseBlock,
+}
+CHANNELS, GROWTH, SIZE = 24, 12, 32
+BATCH, LAYERS, DEPTHS = 64, 16, (4, 16, 28, 40)
+
+
+def _step(block: nn.Module, x: Tensor) -> list[Tensor]:
+    y = block(x.requires_grad_())
+    return [y.detach(), *torch.autograd.grad(y, [x, *block.parameters()], y.detach())]
+
+
+def _print_peaks(kind: str, depths: Sequence[int], batch: int, device: str) -> None:
+    def step(layers: int, samples: int) -> float:
+        x = torch.randn(samples, CHANNELS, SIZE, SIZE, device=device)
+        _step(BLOCKS[kind](layers, CHANNELS, GROWTH).to(device), x)
+        return peak_megabytes() if x.is_cpu else torch.cuda.max_memory_allocated() / 1e6
+
+    loaded = step(1, 2)  # libraries and kernels are not the block's memory
+    print(json.dumps([step(layers, batch) - loaded for layers in depths]))
+
+
+def peak_memory(kind: str, depths: Sequence[int], batch: int, device: str = "cpu") -> list[float]:
+    """Return the megabytes that a training step adds to a new process, at each rising depth."""
+    if kind not in BLOCKS or list(depths) != sorted(depths):
+        raise ValueError(
+            f"expected one of {list(BLOCKS)} and rising depths, got {kind!r}, {depths}"
+        )
+    code = f"from {__name__} import _print_peaks; _print_peaks{(kind, list(depths), batch, device)}"
+    # glibc would keep freed tensors, in a pattern that changes from run to run.
+    peaks: list[float] = json.loads(in_new_process(code, MALLOC_MMAP_THRESHOLD_="65536"))
+    return peaks
+
+
+def run(device: torch.device) -> Iterator[Result]:
+    blocks = {kind: make(LAYERS, CHANNELS, GROWTH).to(device) for kind, make in BLOCKS.items()}
+    for block in blocks.values():
+        block.load_state_dict(blocks["plain"].state_dict())
+    x = torch.randn(BATCH, CHANNELS, SIZE, SIZE, device=device)
+    # In float32, rounding would open some ReLU in one block and close it in the other.
+    exact = [copy.deepcopy(blocks[kind]).double() for kind in ("shared scratch", "plain")]
+    assert_agree(*(_step(block, x[:2].double()) for block in exact))
+
+    times = race({kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7)
+    yield Result(
+        f"a dense block of {LAYERS} layers, time of a step",
+        times["shared scratch"] / times["plain"],
+        "× the plain block's",
+        at_most=1 if x.is_cpu else torch.inf,
+        detail=", ".join(f"{kind} {seconds:.3f} s" for kind, seconds in times.items()),
+    )
+
+    peaks = {kind: peak_memory(kind, [LAYERS], BATCH, str(device))[0] for kind in BLOCKS}
+    for peer, target in (("plain", 0.45), ("checkpointed", 1)):
+        detail = f"{peaks['shared scratch']:.0f} MB against {peaks[peer]:.0f} MB"
+        share = peaks["shared scratch"] / peaks[peer]
+        yield Result("its peak memory", share, f"× the {peer} one's", target, detail=detail)
+
+    grown = peak_memory("shared scratch", DEPTHS, BATCH, str(device))
+    yield Result(
+        f"memory for layers {DEPTHS[-2] + 1} to {DEPTHS[-1]}",
+        (grown[-1] - grown[-2]) / (grown[1] - grown[0]),
+        f"× that for {DEPTHS[0] + 1} to {DEPTHS[1]}",
+        at_most=1.25,
+        detail=", ".join(f"{peak:.0f}" for peak in grown) + f" MB at {DEPTHS}",
+    )
