@@ -65,7 +65,10 @@ def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
     [
         "opbook.loading.modules",
         "opbook.ops.directional_pool",
+        "opbook.nn.densenet",
         "opbook.nn.qrnn",
+        "opbook.nn.sync_batch_norm",
+        "opbook.ops.batch_norm",
         "opbook.ops.conv2d_depthwise",
         "opbook.ops.dgmm",
         "opbook.ops.im2col",

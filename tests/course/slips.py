@@ -55,6 +55,18 @@ WRONG_ANSWERS = {
     "13-shift": [("__syncthreads();", ""), ("__syncthreads();", "if (t < n) __syncthreads();")],
     "13-summed-area": [("__syncthreads();", ""), ("j += blockDim.x", "j += W")],
     "13-warping": [("(W + 7) / 8", "W / 8"), ("cell == 0 ? 0 : INFINITY", "0")],
+    "15-running": [
+        ("(counts.sum() - 1)", "counts.sum()"),
+        ("(counts * means).sum() / counts.sum()", "means.mean()"),
+    ],
+    "15-one-pass": [
+        ("distance * (x[i] - mean)", "distance * distance"),
+        ("double mean", "float mean"),
+    ],
+    "15-backward": [(" - joined[0]", ""), ("sums[0] = plain", "sums[0] += plain")],
+    "16-copies": [("[:-1]", "")],
+    "16-recompute": [("leaf, upstream)", "leaf, torch.ones_like(upstream))")],
+    "16-join": [("(n * total + first) * P", "(n * C + first) * P")],
 }
 
 #: For each lesson, a slip in the kernel that it builds, which must stop the lesson.
@@ -72,4 +84,9 @@ BROKEN_KERNELS = {
     "11_linear_scan": ("f[at] * state + z[at]", "f[at] * (state + z[at])"),
     "12_parallel_scan": ("sum += gate * state;", "sum += state;"),
     "13_wavefronts": ("m == left ? 1 : 2", "m == up ? 2 : 1"),
+    "15_sync_batch_norm": (
+        "result[1] = mean, result[2] = squares",
+        "result[1] = mean, result[2] = squares / n",
+    ),
+    "16_efficient_densenet": ("squares / pixels", "squares / (pixels - 1)"),
 }

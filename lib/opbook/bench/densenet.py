@@ -70,7 +70,7 @@ def run(device: torch.device) -> Iterator[Result]:
     for peer, target in (("plain", 0.45), ("checkpointed", 1)):
         detail = f"{peaks['shared scratch']:.0f} MB against {peaks[peer]:.0f} MB"
         share = peaks["shared scratch"] / peaks[peer]
-        yield Result("its peak memory", share, f"× the {peer} one's", target, detail=detail)
+        yield Result("its peak memory", share, f"× the {peer}", target, detail=detail)
 
     grown = peak_memory("shared scratch", DEPTHS, BATCH, str(device))
     yield Result(

@@ -125,6 +125,6 @@ def run(device: torch.device) -> Iterator[Result]:
         _with_parameters(kind(channels).to(device))
         for kind in (nn.SyncBatchNorm, torch.nn.BatchNorm2d)
     ]
-    for (name, image, _), target in zip(layouts, (1.5, -torch.inf), strict=True):
+    for (name, image, _), least in zip(layouts, (1.5, -torch.inf), strict=True):
         inputs = [image, randn(channels), randn(channels)]
-        yield _speedup(f"SyncBatchNorm{name}", norms[0], norms[1], inputs, target, rereads=1)
+        yield _speedup(f"SyncBatchNorm{name}", norms[0], norms[1], inputs, least, rereads=1)

@@ -22,10 +22,14 @@ def check_channels(norm: Norm, x: Tensor, channels: int) -> None:
         _checks.on_one_device("the input", x, "running_mean", norm.running_mean)
 
 
-def shard_of(norm: Norm, x: Tensor) -> Shard:
+def _check_input(norm: Norm, x: Tensor) -> None:
     _checks.floating_tensor("input", x, least_rank=2)
     norm._check_input_dim(x)
     check_channels(norm, x, x.shape[1])
+
+
+def shard_of(norm: Norm, x: Tensor) -> Shard:
+    _check_input(norm, x)
     check_parameters(x, x.shape[1], weight=norm.weight, bias=norm.bias)
     return Shard(x, norm.weight, norm.bias)
 
@@ -60,8 +64,9 @@ def track(norm: Norm, statistics: Tensor, count: int) -> None:
 
 def alone(norm: Norm, x: Tensor) -> Tensor:
     """Plain batch norm."""
+    _check_input(norm, x)
     fixed = fixed_statistics(norm)
-    y, statistics = batch_norm(*shard_of(norm, x), fixed, norm.eps)
+    y, statistics = batch_norm(x, norm.weight, norm.bias, fixed, norm.eps)
     if fixed is None:
         track(norm, statistics, count_of(x))
     return y

@@ -19,6 +19,8 @@ def is_integer(value: object) -> bool:
 
 def widened(tensor: Tensor) -> Tensor:
     """Return the tensor in the dtype that operators compute in."""
+    if tensor.dtype in FLOATING[:2]:
+        return tensor
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 

@@ -14,6 +14,12 @@ from opbook.ops._backend import backend, current_backend
 
 _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
 _USE_REFERENCE = 'Run it under `opbook.backend("reference")`, which has them.'
+_KEY: Any = torch._C.DispatchKey
+# What the dispatcher sees of plain tensors, outside any mode or transform.
+_ORDINARY = {
+    torch._C.DispatchKeySet(device).add(autograd).raw_repr()
+    for device, autograd in ((_KEY.CPU, _KEY.AutogradCPU), (_KEY.CUDA, _KEY.AutogradCUDA))
+}
 
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]
@@ -58,13 +64,17 @@ def define(
     torch.library.register_fake(qualified, lambda *args: fake(*args[:-1]), lib=_LIBRARY)
     operator: Function = getattr(torch.ops.opbook, name).default
     torch.library.register_vmap(qualified, lambda *args: batched(operator, *args), lib=_LIBRARY)
-    formula = _autograd_kernel(operator, title, setup_context, backward)
+    formula = _autograd_kernel(operator, body, title, setup_context, backward)
     _LIBRARY.impl(name, formula, "Autograd", with_keyset=True)
     return operator
 
 
 def _autograd_kernel(
-    operator: Any, title: str, setup_context: Function | None, differentiate: Function
+    operator: Any,
+    body: Function,
+    title: str,
+    setup_context: Function | None,
+    differentiate: Function,
 ) -> Function:
     """Do the job of `torch.library.register_autograd`, and raise on a dual tensor.
 
@@ -74,6 +84,8 @@ def _autograd_kernel(
 
     def below_autograd(keys: Any, *arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
+            if keys.raw_repr() in _ORDINARY:  # the dispatcher would do just this, but slowly
+                return body(*arguments)
             return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
     # Autograd does not look inside a list. So a list's tensors also go after the other arguments.

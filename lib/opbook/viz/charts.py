@@ -50,6 +50,7 @@ def curves(
     for (name, values), (colour, marker) in zip(lines.items(), styles, strict=False):
         label = f"{name}: {values[-1]:.3g}" if show_last else name
         axes.plot(x, values, color=colour, marker=marker, ms=4, label=label)
+    axes.locator_params(axis="x", integer=all(isinstance(value, int) for value in x))
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e8e8e8")

@@ -3,6 +3,7 @@
 `joined.py` puts the same operators to work for several. Both serve the layers of `opbook.nn`.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -49,8 +50,10 @@ def batch_norm(
 
 def parameter_gradients(sums: Tensor, *dtypes: torch.dtype | None) -> list[Tensor | None]:
     """Return the gradients of the weight and the bias. One whose dtype is None gets none."""
-    rows = zip((1, 0), dtypes, strict=True)
-    return [None if dtype is None else sums[row].to(dtype, copy=True) for row, dtype in rows]
+    if not any(dtypes):
+        return [None, None]
+    rows = sums.to(reduce(torch.promote_types, filter(None, dtypes))).unbind()[::-1]
+    return [None if dtype is None else row for row, dtype in zip(rows, dtypes, strict=True)]
 
 
 def wanted_dtypes(*parameters: Tensor | None) -> list[torch.dtype | None]:

@@ -54,13 +54,27 @@ struct Rows {
     return adder;
   }
 
+  // Memory can serve a second stream while a stage works on its own.
+  struct Ahead {
+    const typename Format::Bits* row = nullptr;
+
+    Ahead() = default;
+    Ahead(const Tensor& tensor, Position at) {
+      if (tensor.data) row = static_cast<decltype(row)>(tensor.data) + tensor.offset(at);
+    }
+    OPBOOK_INLINE void fetch(int64_t at) const {
+      if (row) __builtin_prefetch(row + at, 0, 2);
+    }
+  };
+
   // Lanes past the row's end get `fill` for x, which must make them add nothing.
   template <class AdderAt>
-  OPBOOK_INLINE void add_up(Position row, Real fill, const AdderAt& lanes_at) const {
+  OPBOOK_INLINE void add_up(Position row, Real fill, Ahead written, const AdderAt& lanes_at) const {
     const Line<Format, Narrow> xs(x, x.offset(row)), gradients(grad_y, grad_y.offset(row));
     const Formulas<is_backward> formulas(job);
     const bool is_dense = xs.step() == 1 && (!is_backward || gradients.step() == 1);
     along_row<Narrow>(x.size[3], is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
+      written.fetch(at);
       Adder& adder = lanes_at(at);
       const Narrow value = xs.template get<known>(at, fill);
       const Doubles centred = convert<double>(value) - adder.centre;
@@ -74,13 +88,16 @@ struct Rows {
   }
 
   template <class ChannelsAt>
-  OPBOOK_INLINE void apply(Position row, const ChannelsAt& lanes_at) const {
+  OPBOOK_INLINE void apply(Position row, Position next, const ChannelsAt& lanes_at) const {
     const Line<Format> xs(x, x.offset(row)), gradients(grad_y, grad_y.offset(row));
     const Line<Format> results(out, out.offset(row));
+    const Ahead next_x(x, next), next_gradient(grad_y, next);
     const Formulas<is_backward> formulas(job);
     const bool is_dense =
         xs.step() == 1 && results.step() == 1 && (!is_backward || gradients.step() == 1);
     along_row<V>(x.size[3], is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
+      next_x.fetch(at);
+      if (is_backward) next_gradient.fetch(at);
       const V gradient = is_backward ? gradients.template get<known>(at) : V{};
       results.template put<known>(at,
                                   formulas.out(lanes_at(at), xs.template get<known>(at), gradient));
@@ -103,14 +120,17 @@ void channel_by_channel(const Job& job) {
       if (job.adds_up) {
         auto adder = rows.adder(c, 0);
         for_each_row([&](Position row) OPBOOK_FLAT {
-          rows.add_up(row, adder.centre[0], [&](int64_t) -> auto& { return adder; });
+          rows.add_up(row, adder.centre[0], {job.out, row},
+                      [&](int64_t) -> auto& { return adder; });
         });
         job.record(c, adder.centre[0], sum_of_lanes(adder.sum), sum_of_lanes(adder.products));
       }
       if (!job.out.data) continue;
       const auto channel = rows.template channels<VectorFor<Format>>(c, 0, true);
-      for_each_row([&](Position row)
-                       OPBOOK_FLAT { rows.apply(row, [&](int64_t) { return channel; }); });
+      for_each_row([&](Position row) OPBOOK_FLAT {
+        rows.apply(row, {row.index[0], least(c + 1, end - 1), row.index[2], 0},
+                   [&](int64_t) { return channel; });
+      });
     }
   });
 }
@@ -147,7 +167,7 @@ void pixel_by_pixel(const Job& job) {
       for (int64_t piece = begin; piece < end; ++piece) {
         auto adders = blank;
         for_each_pixel(piece, [&, first = adders.data()](Position pixel) OPBOOK_FLAT {
-          rows.add_up(pixel, 0, [&](uint64_t c) -> auto& { return first[c / kNarrow]; });
+          rows.add_up(pixel, 0, {}, [&](uint64_t c) -> auto& { return first[c / kNarrow]; });
         });
         partials[piece].assign(adders.begin(), adders.end());
       }
@@ -168,7 +188,7 @@ void pixel_by_pixel(const Job& job) {
   parallel_for(pieces, 1, [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
       for_each_pixel(piece, [&, first = all.data()](Position pixel) OPBOOK_FLAT {
-        rows.apply(pixel, [&](uint64_t c) { return first[c / kLanes<V>]; });
+        rows.apply(pixel, pixel, [&](uint64_t c) { return first[c / kLanes<V>]; });
       });
     }
   });
