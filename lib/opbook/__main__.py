@@ -20,7 +20,12 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
     suites = options.suites or list(bench.SUITES)
-    return bench.run(suites, torch.device(options.device), options.threads)
+    try:
+        if options.out:
+            options.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"--out must be a folder that can be written: {error}")
+    return bench.run(suites, torch.device(options.device), options.threads, options.out)
 
 
 def _course(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
@@ -46,6 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("suites", nargs="*", help=f"any of {', '.join(bench.SUITES)}; default all")
     command.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     command.add_argument("--threads", type=int, default=2, help="default 2, as the targets assume")
+    command.add_argument("--out", type=Path, metavar="DIR", help="write bench.json and bench.png")
     command.set_defaults(run=_bench)
 
     command = commands.add_parser("course", help="write or update your own copy of the lessons")

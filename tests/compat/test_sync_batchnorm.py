@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import opbook
 from opbook.compat import sync_batchnorm as sbn
@@ -130,6 +131,27 @@ def test_an_error_in_a_hook_or_in_the_joined_work_reaches_the_caller():
     with pytest.raises(KeyError):
         ours(batch(4, 3)[0])
     assert ours.module.first.num_batches_tracked == 0
+
+
+def test_a_checkpointed_layer_is_an_error_and_no_hang(device):
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    ours, _ = pair(Checkpointed(nn.BatchNorm1d(3), nn.Tanh()).double(), device)
+    with pytest.raises(RuntimeError, match="cannot be inside `checkpoint`"):
+        step(ours, batch(4, 3)[0].to(device))
+
+
+def test_a_module_that_calls_itself_and_has_a_compiled_part():
+    class Recursive(nn.Sequential):
+        def forward(self, x, depth=1):
+            return self(x, 0) * self(x.sin(), 0) if depth else self[0](x)
+
+    ours, plain = pair(Recursive(nn.Sequential(nn.BatchNorm1d(3))).double())
+    ours.module[0].compile(backend="eager")
+    for size in range(4, 14):
+        assert_close(step(ours, batch(size, 3)[0]), step(plain, batch(size, 3)[0]))
 
 
 def test_callbacks_come_in_order_with_one_context_for_each_submodule(device):

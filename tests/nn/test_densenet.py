@@ -149,6 +149,7 @@ def test_a_replaced_or_hooked_layer_is_really_run():
     for block in (ours, plain):
         prune.l1_unstructured(block.denselayer1.conv1, "weight", 0.5)
         block.denselayer2.norm2.register_forward_hook(lambda _, __, y: 2 * y)
+        block.denselayer3.norm1.forward = torch.sin
         block.denselayer3.conv2.dilation = block.denselayer3.conv2.padding = (2, 2)
     with pytest.warns(UserWarning, match="saves no memory"):
         assert_close(step(ours, images()), step(plain, images()))

@@ -80,6 +80,18 @@ def test_half_precision_input_with_float32_parameters(dtype, kernels):
     assert_close(step(ours, x, upstream), expected)
 
 
+def test_odd_buffers_and_layouts_behave_as_in_torch(device):
+    ours, plain = pair((64, 3), device, torch.float16)
+    x = 400 * torch.randn(64, 3, device=device).half()
+    assert_close(step(ours, x)["buffers"], step(plain, x)["buffers"], rtol=2e-3, atol=1e-3)
+    ours, plain = pair((2, 3, 2, 3, 4), device)
+    for layer in (ours, plain):
+        layer.running_mean = layer.running_var = None
+    x = batch(2, 3, 2, 3, 4)[0].to(device, memory_format=torch.channels_last_3d)
+    assert_close(step(ours, x), step(plain, x))
+    assert ours(x).stride() == x.stride()
+
+
 def test_a_constant_channel_gives_the_bias_and_nan_stays_in_its_channel(kernels):
     ours, _ = pair((4, 3), kernels, torch.float32)
     x = torch.tensor([[0.1, 1, 1], [0.1, torch.nan, 3]], device=kernels).repeat(2, 1)

@@ -83,17 +83,21 @@ def play(rank):
     seen["compiled"] = step(compiled, x, upstream)
 
     group = dist.new_group([0, world - 1])
-    if rank != 1 or world == 2:
-        grouped = layer(process_group=group)
-        twin, stored = copy.deepcopy(grouped), pickle.loads(pickle.dumps(grouped))
+    grouped = layer(process_group=group if rank != 1 or world == 2 else None)
+    twin, stored = copy.deepcopy(grouped), pickle.loads(pickle.dumps(grouped))
+    if grouped.process_group:
         seen["group"] = step(grouped, x, upstream), step(twin, x, upstream)
         seen["pickled"] = error_of(stored, x)
     seen["skips"] = [skip_a_layer(rank, x, width) for width in (3, 5)]
+    with opbook.backend("reference"):
+        seen["skips"].append(skip_a_layer(rank, x, 3))
+    seen["no graph"] = error_of(layer(affine=False), leaf)
     return seen
 
 
 def skip_a_layer(rank, x, width):
-    first, second = layer(), layer(channels=width)
+    first = layer()
+    second = copy.deepcopy(first) if width == 3 else layer(channels=width)
     error = error_of(first, x) if rank else error_of(second, x.new_ones(2, width))
     return error, state_of(first)["buffers"]
 
@@ -135,6 +139,7 @@ class TestOnRanks:
         assert [rank["collectives"] for rank in seen[world]] == [3] * world
         expected = step(layer(nn.BatchNorm1d), *batch(2 * world, 3))
         assert_close(seen[world][0]["one wants x"], expected["x"][:2])
+        assert all("rank 1 cannot" in rank["no graph"] for rank in seen[world])
 
     def test_eval_on_one_rank_waits_for_no_one(self, seen, world):
         expected = step(layer(nn.BatchNorm1d).eval(), batch(2 * world, 3)[0][:2])

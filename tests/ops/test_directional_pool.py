@@ -165,6 +165,21 @@ def test_any_rank_and_empty_tensors(shape, guide_shape, mode, device):
     assert_matches_reference(x, guide, grad_y, "bottom_left", mode)
 
 
+@every_pool
+@pytest.mark.parametrize(
+    ("size", "dtype"),
+    [((37, 300), torch.float32), ((18, 131), torch.float64), ((33, 45), torch.bfloat16)],
+)
+def test_a_plane_alone_gives_the_bits_that_it_gives_among_many(size, dtype, direction, mode):
+    """On the CPU, lanes are rows for the first and planes for the second."""
+    x, guide, grad_y = random_inputs((32 * torch.get_num_threads(), *size), "cpu", dtype)
+    inputs = x.round(), guide, grad_y
+    among_many = [t[:1] for t in results(*inputs, direction, mode)]
+    for layout in (lambda t: t, lambda t: t.mT.contiguous().mT):
+        alone = results(*(layout(t[:1]) for t in inputs), direction, mode)
+        assert_close(list(alone), among_many, rtol=0, atol=0)
+
+
 @every_mode
 def test_expanded_inputs_and_the_gradient_of_a_sum(mode, device):
     x, guide, grad_y = random_inputs((1, 20, 1, 17), device)

@@ -50,6 +50,22 @@ def test_any_window(backend, size, kernel, stride, padding, dilation, filters, i
 
 
 @pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("kernel", "filters", "window"),
+    [
+        ((3, 2), 1, {"padding": (4, 0), "dilation": (1, 3)}),
+        ((2, 5), 2, {"padding": (0, 2), "stride": (3, 2)}),
+        ((1, 1), 1, {"padding": 40, "stride": (50, 1)}),
+        ((3, 3), 1, {"padding": 3, "dilation": 20}),
+    ],
+    ids=["turned", "strided", "mostly padding", "too wide for a tile"],
+)
+def test_planes_of_several_tiles(kernel, filters, window, kernels):
+    x = torch.randn(1, 2, 41, 139, dtype=torch.float64, device=kernels)
+    assert_all_three_match_torch(x, kernel, filters, **window)
+
+
+@pytest.mark.sanitized
 @pytest.mark.parametrize("shape", [(1, 2, 19, 1030), (1, 1, 1500, 3), (2, 75, 5, 6)])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_wide_tall_and_deep_images(shape, layout, kernels):

@@ -8,7 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from opbook.bench.measure import Result, assert_agree, in_new_process, peak_megabytes, race
+from opbook.bench.measure import (
+    Result,
+    assert_agree,
+    megabytes_in_new_process,
+    peak_megabytes,
+    race,
+)
 from opbook.bench.plain_densenet import PlainBlock
 from opbook.nn import DenseBlock
 
@@ -30,7 +36,7 @@ def _print_peaks(kind: str, depths: Sequence[int], batch: int, device: str) -> N
     def step(layers: int, samples: int) -> float:
         x = torch.randn(samples, CHANNELS, SIZE, SIZE, device=device)
         _step(BLOCKS[kind](layers, CHANNELS, GROWTH).to(device), x)
-        return peak_megabytes() if x.is_cpu else torch.cuda.max_memory_allocated() / 1e6
+        return peak_megabytes(x.device)
 
     loaded = step(1, 2)  # libraries and kernels are not the block's memory
     print(json.dumps([step(layers, batch) - loaded for layers in depths]))
@@ -42,10 +48,7 @@ def peak_memory(kind: str, depths: Sequence[int], batch: int, device: str = "cpu
         raise ValueError(
             f"expected one of {list(BLOCKS)} and rising depths, got {kind!r}, {depths}"
         )
-    code = f"from {__name__} import _print_peaks; _print_peaks{(kind, list(depths), batch, device)}"
-    # glibc would keep freed tensors, in a pattern that changes from run to run.
-    peaks: list[float] = json.loads(in_new_process(code, MALLOC_MMAP_THRESHOLD_="65536"))
-    return peaks
+    return megabytes_in_new_process(_print_peaks, kind, list(depths), batch, device)
 
 
 def run(device: torch.device) -> Iterator[Result]:
@@ -55,15 +58,15 @@ def run(device: torch.device) -> Iterator[Result]:
     x = torch.randn(BATCH, CHANNELS, SIZE, SIZE, device=device)
     # In float32, rounding would open some ReLU in one block and close it in the other.
     exact = [copy.deepcopy(blocks[kind]).double() for kind in ("shared scratch", "plain")]
-    assert_agree(*(_step(block, x[:2].double()) for block in exact))
+    assert_agree(_step(exact[0], x[:2].double()), _step(exact[1], x[:2].double()))
 
     times = race({kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7)
     yield Result(
         f"a dense block of {LAYERS} layers, time of a step",
         times["shared scratch"] / times["plain"],
         "× the plain block's",
-        at_most=1 if x.is_cpu else torch.inf,
-        detail=", ".join(f"{kind} {seconds:.3f} s" for kind, seconds in times.items()),
+        at_most=1,
+        times=times,
     )
 
     peaks = {kind: peak_memory(kind, [LAYERS], BATCH, str(device))[0] for kind in BLOCKS}

@@ -1,7 +1,10 @@
 """Timing functions side by side, and a figure held against its target."""
 
+import ctypes
+import json
 import math
 import os
+import platform
 import random
 import resource
 import statistics
@@ -9,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +29,8 @@ class Result:
     at_most: float = math.inf
     at_least: float = -math.inf
     detail: str = ""
+    #: The median seconds of each contender.
+    times: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_met(self) -> bool:
@@ -39,7 +44,20 @@ class Result:
             target = f">= {self.at_least:g}"
         verdict = "" if not target else "met" if self.is_met else "MISSED"
         figure = f"{self.value:7.2f} {self.unit}"
-        return f"{self.what:<52}{figure:<30}{target:<8}{verdict:<8}{self.detail}".rstrip()
+        times = ", ".join(f"{name} {1000 * seconds:.2f}" for name, seconds in self.times.items())
+        detail = self.detail or (times and f"{times} ms")
+        return f"{self.what:<52}{figure:<30}{target:<8}{verdict:<8}{detail}".rstrip()
+
+
+def steady_the_allocator() -> None:
+    """Have glibc keep freed blocks of up to 32 MB, as it comes to do in a long run.
+
+    Otherwise it returns some of them, and a case's page faults depend on the cases before it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def in_new_process(code: str, **environment: str) -> str:
@@ -57,8 +75,18 @@ def in_new_process(code: str, **environment: str) -> str:
     return done.stdout
 
 
-def peak_megabytes() -> float:
+def megabytes_in_new_process(function: Callable[..., None], *arguments: object) -> list[float]:
+    """Return the JSON that a module's function prints there."""
+    code = f"from {function.__module__} import {function.__name__} as f; f(*{arguments!r})"
+    # glibc would keep freed tensors, in a pattern that changes from run to run.
+    peaks: list[float] = json.loads(in_new_process(code, MALLOC_MMAP_THRESHOLD_="65536"))
+    return peaks
+
+
+def peak_megabytes(device: torch.device | None = None) -> float:
     """Return the most memory that this process has held."""
+    if device is not None and device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 1e6
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     # On Linux that figure starts at the parent process's.
@@ -66,10 +94,10 @@ def peak_megabytes() -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def assert_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> None:
+def assert_agree(ours: Sequence[Tensor], theirs: Sequence[Tensor], tolerance: float = 1e-4) -> None:
     for got, expected in zip(ours, theirs, strict=True):
         # Long sums differ by their order, so the tolerance follows the largest value.
-        assert_close(got, expected, rtol=0, atol=1e-4 * expected.detach().abs().max().item())
+        assert_close(got, expected, rtol=0, atol=tolerance * expected.detach().abs().max().item())
 
 
 def mover(bytes_read: int, outputs: Sequence[Tensor]) -> Callable[[], object]:
@@ -87,6 +115,12 @@ def mover(bytes_read: int, outputs: Sequence[Tensor]) -> Callable[[], object]:
         simplest = (partial(rows.new_ones, output.numel()), torch.neg, torch.add)
         steps.append(partial(simplest[count], *rows) if count < 3 else partial(rows.sum, 0))
     return lambda: [step() for step in steps]
+
+
+def multiplier(products: int, device: torch.device) -> Callable[[], object]:
+    """Return the other limit: a matrix product with this many multiply-adds."""
+    a, b, c = torch.ones(3, *[round(products ** (1 / 3))] * 2, device=device)
+    return partial(torch.mm, a, b, out=c)
 
 
 def _on_cpu(function: Callable[[], object]) -> float:

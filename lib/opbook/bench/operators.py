@@ -1,130 +1,67 @@
-"""The scan, the pyinn operators and batch norm, each against its PyTorch counterpart."""
+"""Each operator at its usual shape: against its PyTorch counterpart, eager and compiled."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
-from torch.testing import assert_close
 
-from opbook import nn, ops
-from opbook.bench.measure import Result, assert_agree, mover, race
+from opbook.bench.contests import Contest, usual
+from opbook.bench.measure import Result
 from opbook.ops.linear_scan.reference import linear_scan as python_loop
 
-IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
-_ROUNDS = 21
+_SPEEDUPS = {
+    "linear_scan": 40,
+    "ncrelu": 3,
+    "im2col": 1.5,
+    "col2im": 2,
+    "conv2d_depthwise": 2,
+    "SyncBatchNorm": 1.5,
+}
 
-Function = Callable[..., Tensor]
 
-
-def _speedup(
-    what: str,
-    ours: Function,
-    theirs: Function,
-    inputs: Sequence[Tensor],
-    target: float,
-    rereads: int | None = None,
-) -> Result:
-    """With `rereads`, backward runs too, and reads that many tensors like the first input again."""
-    backward = rereads is not None
-    inputs = [tensor.detach().requires_grad_(backward) for tensor in inputs]
-    upstream = torch.randn_like(ours(*inputs))
-
-    def results(function: Function) -> list[Tensor]:
-        output = function(*inputs)
-        return [output, *(torch.autograd.grad(output, inputs, upstream) if backward else ())]
-
-    assert_agree(results(ours), results(theirs))
-    read = [*inputs, *[upstream] * backward, *inputs[:1] * (rereads or 0)]
-    contenders = {
-        "ours": lambda: results(ours),
-        "theirs": lambda: results(theirs),
-        "limit": mover(sum(tensor.nbytes for tensor in read), results(ours)),
-    }
-    times = race(contenders, upstream.device, _ROUNDS)
+def speedup(what: str, contest: Contest, target: float, backward: bool = True) -> Result:
+    contest.check(backward)
+    times = contest.times(backward, eager=contest.plain)
     what += ", with backward" * backward
-    target = target if inputs[0].is_cpu else -torch.inf
-    detail = ", ".join(f"{name} {1000 * seconds:.2f} ms" for name, seconds in times.items())
-    return Result(what, times["theirs"] / times["ours"], "× faster", at_least=target, detail=detail)
-
-
-def _complex_multiply(x: Tensor, d: Tensor) -> Tensor:
-    return torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(d))
-
-
-def _with_parameters(layer: Any) -> Function:
-    def call(x: Tensor, weight: Tensor, bias: Tensor) -> Any:
-        layer._parameters.update(weight=weight, bias=bias)
-        return layer(x)
-
-    return call
+    return Result(what, times["eager"] / times["ours"], "× faster", at_least=target, times=times)
 
 
 def run(device: torch.device) -> Iterator[Result]:
-    def randn(*shape: int) -> Tensor:
-        return torch.randn(shape, device=device)
+    for name, make in usual(device).items():
+        contest = make()
+        if name == "directional_pool":  # it has a suite of its own
+            continue
+        if name == "linear_scan":
+            contest = replace(contest, plain=python_loop)
+            contest.check(backward=False)
+            times = contest.times(False, add=torch.add)
+            yield Result(name, times["ours"] / times["add"], "× f + z", at_most=2, times=times)
+        yield speedup(name, contest, _SPEEDUPS.get(name, 1), name not in ("im2col", "col2im"))
+        if name in ("conv2d_depthwise", "SyncBatchNorm"):
+            target = 1 if name == "conv2d_depthwise" else -math.inf
+            turned = contest.to(memory_format=torch.channels_last)
+            yield speedup(f"{name}, channels-last", turned, target)
 
-    f, z = randn(*SEQUENCES).sigmoid(), randn(*SEQUENCES)
-    assert_close(ops.linear_scan(f, z), python_loop(f, z))
-    times = race({"scan": lambda: ops.linear_scan(f, z), "add": lambda: f + z}, device, _ROUNDS)
-    limit = 2 if f.is_cpu else torch.inf
-    yield Result("linear_scan", times["scan"] / times["add"], "× the time of f + z", at_most=limit)
-    yield _speedup("linear_scan", ops.linear_scan, python_loop, [f, z], 40, rereads=2)
 
-    x = randn(*IMAGE)
-    yield _speedup(
-        "ncrelu", ops.ncrelu, lambda x: torch.cat([x.relu(), -(-x).relu()], 1), [x], 3, rereads=1
-    )
-
-    rows, columns = MATRIX
-    for side, length in (("right", columns), ("left", rows)):
-        shape = (length,) if side == "right" else (length, 1)
-        for name, ours, theirs, pair in (
-            ("dgmm", ops.dgmm, torch.mul, ()),
-            ("cdgmm", ops.cdgmm, _complex_multiply, (2,)),
-        ):
-            yield _speedup(
-                f"{name} on the {side}",
-                lambda x, d, ours=ours, side=side: ours(x, d, side=side),
-                lambda x, d, theirs=theirs, shape=(*shape, *pair): theirs(x, d.view(shape)),
-                [randn(*MATRIX, *pair), randn(length, *pair)],
-                1,
-                rereads=1,
-            )
-
-    (batch, channels), size = IMAGE[:2], IMAGE[2:]
-    patches = (batch, channels, 3, 3, *size)
-    yield _speedup(
-        "im2col",
-        lambda x: ops.im2col(x, 3, padding=1),
-        lambda x: F.unfold(x, 3, padding=1).view(patches),
-        [x],
-        1.5,
-    )
-    yield _speedup(
-        "col2im",
-        lambda columns: ops.col2im(columns, 3, padding=1),
-        lambda columns: F.fold(columns.flatten(4).flatten(1, 3), size, 3, padding=1),
-        [randn(*patches)],
-        2,
-    )
-
-    layouts = [("", x, 2), (", channels-last", x.contiguous(memory_format=torch.channels_last), 1)]
-    for name, image, target in layouts:
-        yield _speedup(
-            f"conv2d_depthwise{name}",
-            lambda x, w, b: ops.conv2d_depthwise(x, w, b, padding=1),
-            lambda x, w, b: F.conv2d(x, w, b, padding=1, groups=channels),
-            [image, randn(channels, 1, 3, 3), randn(channels)],
-            target,
-            rereads=1,
+def against_the_compiler(device: torch.device) -> Iterator[Result]:
+    for name, make in usual(device).items():
+        contest = make()
+        torch.compiler.reset()
+        compiled = torch.compile(contest.plain, dynamic=False)
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # such as that it has no code for complex numbers
+            replace(contest, plain=compiled).check(backward=True)
+        times = contest.times(True, eager=contest.plain, compiled=compiled)
+        best = min(times["eager"], times["compiled"])
+        # No one can be ahead of a peer that is at the limit. Level is then within a tenth.
+        target = 0.9 if best <= 1.25 * times["limit"] else 1
+        yield Result(
+            f"{name}, with backward",
+            best / times["ours"],
+            "× faster than both",
+            at_least=target,
+            times=times,
         )
-
-    norms = [
-        _with_parameters(kind(channels).to(device))
-        for kind in (nn.SyncBatchNorm, torch.nn.BatchNorm2d)
-    ]
-    for (name, image, _), least in zip(layouts, (1.5, -torch.inf), strict=True):
-        inputs = [image, randn(channels), randn(channels)]
-        yield _speedup(f"SyncBatchNorm{name}", norms[0], norms[1], inputs, least, rereads=1)

@@ -47,19 +47,21 @@ def track(norm: Norm, statistics: Tensor, count: int) -> None:
         raise ValueError("Expected more than 1 value per channel when training, but got 1")
     if count == 0 or not (norm.training and norm.track_running_stats):
         return
-    running_mean, running_var, batches = (
-        norm.running_mean,
-        norm.running_var,
-        norm.num_batches_tracked,
-    )
+    batches, momentum = norm.num_batches_tracked, norm.momentum
     if batches is not None:
         batches.add_(1)
-    momentum = norm.momentum
+    buffers = norm.running_mean, norm.running_var
+    if buffers[0] is None:
+        return
+    wide = torch.promote_types(buffers[0].dtype, torch.float32)
     if momentum is None:
-        momentum = batches.double().reciprocal().to(running_mean.dtype)
-    mean, variance = statistics.to(running_mean.dtype).unbind()
-    running_mean.lerp_(mean, momentum)
-    running_var.lerp_(variance * (count / (count - 1)), momentum)
+        momentum = batches.to(wide).reciprocal()
+    mean, variance = statistics.to(wide).unbind()
+    for running, value in zip(buffers, (mean, variance * (count / (count - 1))), strict=True):
+        if running.dtype == wide:
+            running.lerp_(value, momentum)
+        else:  # a batch's variance may overflow half precision where the average does not
+            running.copy_(running.to(wide).lerp_(value, momentum))
 
 
 def alone(norm: Norm, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from opbook.ops.batch_norm.joined import Others
 # gloo ends the process when messages differ in size. So up to this width they are all alike, and
 # a rank at the wrong layer can be told so.
 _CHANNELS_A_MESSAGE = 2048
-_NOTES = 2
+_NOTES = 3
 
 
 class _Sum(torch.autograd.Function):

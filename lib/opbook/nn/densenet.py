@@ -48,8 +48,14 @@ def _can_fuse(norm: Any, conv: Any) -> bool:
         ((2 * cells + 1,) * 2, (cells, cells), (1, 1), (1, 1), 1, "zeros") for cells in (0, 1)
     ]
     hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    has_hooks = any(getattr(layer, name) for layer in (norm, conv) for name in hooks)
-    return geometry in as_built and not has_hooks
+    is_altered = any(
+        "forward" in vars(layer)
+        or getattr(layer, name)
+        or getattr(nn.modules.module, f"_global{name}")
+        for layer in (norm, conv)
+        for name in hooks
+    )
+    return geometry in as_built and not is_altered
 
 
 def _check_counts(least: int = 1, **counts: int) -> None:

@@ -43,6 +43,9 @@ class SyncBatchNorm(_BatchNorm):
         if not bias:
             self.register_parameter("bias", None)
         self.process_group = process_group
+        self._take_a_number()
+
+    def _take_a_number(self) -> None:
         self._number = SyncBatchNorm._made
         SyncBatchNorm._made += 1
 
@@ -74,6 +77,10 @@ class SyncBatchNorm(_BatchNorm):
                 ranks = []
             state["process_group"] = ranks
         return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._take_a_number()  # a copy is another layer
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SyncBatchNorm":
         twin = memo[id(self)] = type(self).__new__(type(self))

@@ -76,13 +76,21 @@ class Recipe:
     def quote_flag(self, folder: str) -> str:
         return f"-I{folder}" if self.nvcc else f"-iquote{folder}"  # nvcc has no such flag
 
-    def run_compiler(self, *options: str) -> str:
-        """Run the compiler itself on the source, for steps that `load` does not offer."""
+    def _command(self, *options: str) -> list[str]:
         program = [str(self.nvcc.path)] if self.nvcc else self.compiler.command
         includes = [f"-I{folder}" for folder in self.include_dirs]
         includes += [self.quote_flag(str(folder)) for folder in self.quote_dirs]
         arguments = [*self.flags, *includes, "-isystem", str(self.system_dir), *options]
-        return run_tool([*program, *arguments, self.source.name], cwd=self.source.parent)
+        return [*program, *arguments, self.source.name]
+
+    def run_compiler(self, *options: str) -> str:
+        """Run the compiler itself on the source, for steps that `load` does not offer."""
+        return run_tool(self._command(*options), cwd=self.source.parent)
+
+    def resource_usage(self) -> str:
+        """Return what ptxas says of each CUDA kernel's registers and spills."""
+        command = self._command("--resource-usage", "-c", "-o", os.devnull)
+        return run_tool(command, cwd=self.source.parent, with_remarks=True)
 
     def check_syntax(self) -> None:
         """Raise the compiler's message, if it has one."""

@@ -25,7 +25,9 @@ INSTALL_COMPILER = (
 _DEFAULT_CUDA_HOME = Path("/usr/local/cuda")
 
 
-def run_tool(command: Sequence[str | Path], cwd: Path | None = None) -> str:
+def run_tool(
+    command: Sequence[str | Path], cwd: Path | None = None, with_remarks: bool = False
+) -> str:
     """Return what the tool prints, or raise `BuildError` with its complaint."""
     try:
         done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
@@ -34,7 +36,7 @@ def run_tool(command: Sequence[str | Path], cwd: Path | None = None) -> str:
     if done.returncode != 0:
         message = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise BuildError(message or f"{command[0]} failed with status {done.returncode}.")
-    return done.stdout.decode(errors="surrogateescape")
+    return (done.stdout + done.stderr * with_remarks).decode(errors="surrogateescape")
 
 
 def _which(program: str) -> str | None:

@@ -13,13 +13,22 @@ class Meeting:
         self._results: dict[int, Any] = {}
         self._layer: object = None
         self._gone: set[int] = set()
+        self._is_over = False
         self._failure: BaseException | None = None
+
+    def enter(self) -> None:
+        self._is_over = False
 
     def attend(
         self, copy_id: int, layer: object, item: Any, work: Callable[[list[Any]], Sequence[Any]]
     ) -> Any:
         """Wait for every replica's item, and return this one's result. The last to come works."""
         with self._changed:
+            if self._is_over:
+                raise RuntimeError(
+                    "A synchronized layer ran after its replicas had ended, so it has no one to "
+                    "wait for. It cannot be inside `checkpoint`, which runs it again in backward."
+                )
             if self._brought and layer is not self._layer:
                 self._fail(_out_of_step(f"Replica {copy_id} is at another layer than the others"))
             self._brought[copy_id], self._layer = item, layer
@@ -43,6 +52,7 @@ class Meeting:
             self._fail(error)
             if len(self._gone) == self._replicas:  # the same replicas may be run again
                 self._brought, self._results, self._gone, self._failure = {}, {}, set(), None
+                self._is_over = True
 
     def _fail(self, error: BaseException | None) -> None:
         """All get the first error, so that the caller sees the cause whichever thread it asks."""

@@ -27,6 +27,7 @@ def execute_replication_callbacks(modules: Sequence[nn.Module]) -> None:
         _watch(replica, copy_id, meeting)
         for context, module in zip(contexts, replica.modules(), strict=True):
             context._meeting = meeting
+            module._compiled_call_impl = None  # it would call the original, not this copy
             if callback := getattr(module, "__data_parallel_replicate__", None):
                 callback(context, copy_id)
 
@@ -35,19 +36,25 @@ def _watch(replica: Any, copy_id: int, meeting: Meeting) -> None:
     """Have the replica run on this thread's back end, and tell the others when it has ended."""
     # With a strong reference its parameters' copies would live until the garbage collector came.
     itself, chosen = weakref.ref(replica), current_backend()
-    call_with_hooks = type(replica)._call_impl
+    call_with_hooks, is_running = type(replica)._call_impl, False
 
     def call(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal is_running
+        if is_running:  # the module calls itself
+            return call_with_hooks(itself(), *arguments, **keywords)
+        is_running, failure = True, None
+        meeting.enter()
         try:
             with backend(chosen):
-                result = call_with_hooks(itself(), *arguments, **keywords)
+                return call_with_hooks(itself(), *arguments, **keywords)
         except BaseException as error:
-            meeting.leave(copy_id, error)
+            failure = error
             raise
-        meeting.leave(copy_id, None)
-        return result
+        finally:
+            is_running = False
+            meeting.leave(copy_id, failure)
 
-    replica._call_impl, replica._compiled_call_impl = call, None
+    replica._call_impl = call
 
 
 class DataParallelWithCallback(nn.DataParallel):  # type: ignore[type-arg]

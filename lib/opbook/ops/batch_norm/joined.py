@@ -19,7 +19,7 @@ from opbook.ops.batch_norm import (
     reference,
     wanted_dtypes,
 )
-from opbook.ops.batch_norm.passes import count_of
+from opbook.ops.batch_norm.passes import count_of, new_table
 
 
 class Shard(NamedTuple):
@@ -32,7 +32,7 @@ class Others:
     """The other processes, of which this class has none."""
 
     def gather(self, table: Tensor, notes: Sequence[int]) -> tuple[Tensor, list[list[int]]]:
-        """Return every process's (2, C) table, stacked, and their notes: up to two numbers each."""
+        """Return every process's (2, C) table, stacked, and their notes: up to three numbers each."""
         return table[None], [list(notes)]
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -59,13 +59,21 @@ def _floored(statistics: Tensor, least_variance: float) -> Tensor:
 
 class _Joined(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, others: Others, eps: float, floor: float, *tensors: Any) -> Any:
+    def forward(
+        ctx: Any, others: Others, eps: float, floor: float, has_graph: bool, *tensors: Any
+    ) -> Any:
         shards = [Shard(*tensors[at : at + 3]) for at in range(0, len(tensors), 3)]
         home, backend = shards[0].x.device, current_backend()
         counts = [count_of(shard.x) for shard in shards]
         own = merge(counts, torch.stack([MEASURE(s.x, backend).to(home) for s in shards]))
-        tables, notes = others.gather(own, [sum(counts), any(s.x.requires_grad for s in shards)])
-        totals, needs = zip(*notes, strict=True)
+        wants_x = has_graph and any(shard.x.requires_grad for shard in shards)
+        tables, notes = others.gather(own, [sum(counts), wants_x, has_graph])
+        totals, needs, graphs = zip(*notes, strict=True)
+        if any(needs) and not all(graphs):
+            raise RuntimeError(
+                f"Rank {needs.index(1)} needs its input's gradient, for which every rank must run "
+                f"backward. But rank {graphs.index(0)} cannot: nothing there requires a gradient."
+            )
         statistics = merge(totals, tables)
         used = _floored(statistics, floor)
 
@@ -90,7 +98,7 @@ class _Joined(torch.autograd.Function):
             averages = others.gather(local, [])[0].sum(0) / max(total, 1)
             averages[1] *= statistics[1] >= floor  # a variance on the floor is a constant
 
-        gradients: list[Tensor | None] = [None] * 3
+        gradients: list[Tensor | None] = [None] * 4
         for shard, sums, (for_x, dtypes) in zip(shards, own, ctx.wanted, strict=True):
             grad_x = None
             if for_x:  # the kernel divides the sums by its own count
@@ -109,9 +117,12 @@ def joined_batch_norm(
     """
     eps, floor = (0.0, eps) if clamps else (eps, 0.0)
     if current_backend() == "reference":
+        blank = new_table(shards[0].x).zero_()  # the ranks only check that they are at one layer
+        _, notes = others.gather(blank, [sum(count_of(shard.x) for shard in shards)])
         statistics = reference.measure([shard.x for shard in shards], others.sum)
-        count = others.sum(statistics.new_tensor(sum(count_of(shard.x) for shard in shards)))
         outputs = [reference.normalize(*s, _floored(statistics, floor), eps) for s in shards]
-        return outputs, statistics.detach(), int(count)
-    total, statistics, *outputs = _Joined.apply(others, eps, floor, *(t for s in shards for t in s))
+        return outputs, statistics.detach(), sum(count for (count,) in notes)
+    tensors = [tensor for shard in shards for tensor in shard]
+    has_graph = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    total, statistics, *outputs = _Joined.apply(others, eps, floor, has_graph, *tensors)
     return outputs, statistics, total

@@ -27,6 +27,11 @@ def new_table(x: Tensor, channels: int | None = None) -> Tensor:
     return x.new_empty(2, x.shape[1] if channels is None else channels, dtype=torch.float64)
 
 
+def _new_like(x: Tensor) -> Tensor:
+    is_turned = x.dim() == 5 and x.is_contiguous(memory_format=torch.channels_last_3d)
+    return torch.empty_like(x) if is_turned else empty_like(x)
+
+
 def _as_image(tensor: Tensor) -> Tensor:
     if tensor.dim() == 4:
         return tensor
@@ -76,7 +81,7 @@ def allocate_forward(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, statistics: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor]:
     """Return y, and room for the statistics unless they are given."""
-    return empty_like(x), new_table(x, None if statistics is None else 0)
+    return _new_like(x), new_table(x, None if statistics is None else 0)
 
 
 def forward(
@@ -99,7 +104,7 @@ def allocate_backward(
     for_x: bool,
 ) -> tuple[Tensor, Tensor]:
     """Return x's gradient if it is asked for, and room for the sums unless they are given."""
-    return empty_like(x) if for_x else x.new_empty(0), new_table(x, None if sums is None else 0)
+    return _new_like(x) if for_x else x.new_empty(0), new_table(x, None if sums is None else 0)
 
 
 def backward(

@@ -1,7 +1,8 @@
 // Diagonal products on the GPU. A block takes a tile of 32 rows, and a thread goes down one of its
 // columns, so a warp's accesses lie side by side whichever side the diagonal is on.
 //
-// A column's partial sum builds up in its thread. A row's is added across each warp.
+// A column's partial sum builds up in its thread. A row's is added across each warp. The parts of a
+// complex number are two columns, whose threads swap them.
 #include <opbook/cuda.h>
 
 #include "job.h"
@@ -10,71 +11,51 @@ namespace opbook::dgmm {
 
 static_assert(kPiece == kWarp);
 
-template <class Format, int kParts>
-struct Number {
-  RealOf<Format> part[kParts];
-
-  // Element `at` of the row that starts at `offset`.
-  static __device__ __forceinline__ Number from(const Tensor& tensor, int64_t offset, int64_t at) {
-    Number number;
-#pragma unroll
-    for (int index = 0; index < kParts; ++index) {
-      number.part[index] = get<Format>(tensor, offset + (at * kParts + index) * tensor.stride[3]);
-    }
-    return number;
+// This lane's part of a * b, or of a * conj(b).
+template <int kParts, class Real>
+__device__ __forceinline__ Real times(Real a, Real b, bool conjugates) {
+  if constexpr (kParts == 1) {
+    return a * b;
+  } else {
+    const bool is_imaginary = threadIdx.x % 2;
+    const Real other_a = __shfl_xor_sync(kWholeWarp, a, 1),
+               other_b = __shfl_xor_sync(kWholeWarp, b, 1);
+    const Real real = is_imaginary ? other_b : b, imaginary = is_imaginary ? b : other_b;
+    return a * real + other_a * (is_imaginary != conjugates ? imaginary : -imaginary);
   }
-
-  __device__ __forceinline__ Number times(Number other, bool conjugates) const {
-    if constexpr (kParts == 1) {
-      return {part[0] * other.part[0]};
-    } else {
-      const RealOf<Format> real = other.part[0],
-                           imaginary = conjugates ? -other.part[1] : other.part[1];
-      return {part[0] * real - part[1] * imaginary, part[1] * real + part[0] * imaginary};
-    }
-  }
-};
+}
 
 template <class Format, int kParts>
 __global__ void __launch_bounds__(kBlockThreads) scale_tiles(const __grid_constant__ Job job) {
-  using Value = Number<Format, kParts>;
-  auto* const partials = static_cast<RealOf<Format>*>(job.partials.data);
-  const int64_t columns = job.columns(), across = ceil_div(columns, blockDim.x);
+  using Real = RealOf<Format>;
+  Real* const partials = static_cast<Real*>(job.partials.data);
+  const int64_t columns = job.in.size[3], across = ceil_div(columns, blockDim.x);
+  const int lane = threadIdx.x % kWarp;
 
   for (int64_t tile = blockIdx.x; tile < across * ceil_div(job.rows(), kPiece); tile += gridDim.x) {
     const int64_t piece = tile / across, column = tile % across * blockDim.x + threadIdx.x;
-    if (column - threadIdx.x % kWarp >= columns) continue;  // the whole warp is past the edge
-    const bool is_inside = column < columns;
-    Value factor = {}, column_sum = {};
-    if (is_inside && !job.is_left) factor = Value::from(job.d, 0, column);
+    if (column - lane >= columns) continue;  // the whole warp is past the edge
+    // Other threads past the edge take part in the shuffles, with zeros.
+    auto read = [&](const Tensor& tensor, int64_t row, int64_t at) -> Real {
+      return column < columns ? get<Format>(tensor, row * tensor.stride[2] + at * tensor.stride[3])
+                              : 0;
+    };
+    Real factor = job.is_left ? 0 : read(job.d, 0, column), column_sum = 0;
 
     for (int64_t row = piece * kPiece; row < least((piece + 1) * kPiece, job.rows()); ++row) {
-      Value product = {};
-      if (is_inside) {
-        if (job.is_left) factor = Value::from(job.d, 0, row);
-        const Value in = Value::from(job.in, row * job.in.stride[2], column);
-        const Value out = in.times(factor, job.is_backward);
-#pragma unroll
-        for (int index = 0; index < kParts; ++index) {
-          put<Format>(job.out, row * job.out.stride[2] + column * kParts + index, out.part[index]);
-        }
-        if (job.needs_sums)
-          product = in.times(Value::from(job.x, row * job.x.stride[2], column), true);
-      }
-#pragma unroll
-      for (int index = 0; index < kParts; ++index) {
-        column_sum.part[index] += product.part[index];
-        if (!job.needs_sums || !job.is_left) continue;
-        const auto sum = warp_sum(product.part[index]);
-        if (threadIdx.x % kWarp == 0) {
-          partials[column / kWarp * job.partials.stride[2] + row * kParts + index] = sum;
-        }
-      }
+      if (job.is_left) factor = read(job.d, 0, row * kParts + lane % kParts);
+      const Real in = read(job.in, row, column), out = times<kParts>(in, factor, job.is_backward);
+      if (column < columns) put<Format>(job.out, row * job.out.stride[2] + column, out);
+      if (!job.needs_sums) continue;
+      const Real product = times<kParts>(in, read(job.x, row, column), true);
+      column_sum += product;
+      if (!job.is_left) continue;
+      const Real sum = warp_sum<kParts>(product);
+      if (lane < kParts)
+        partials[column / kWarp * job.partials.stride[2] + row * kParts + lane] = sum;
     }
-    if (!job.needs_sums || job.is_left || !is_inside) continue;
-#pragma unroll
-    for (int index = 0; index < kParts; ++index) {
-      partials[piece * job.partials.stride[2] + column * kParts + index] = column_sum.part[index];
+    if (job.needs_sums && !job.is_left && column < columns) {
+      partials[piece * job.partials.stride[2] + column] = column_sum;
     }
   }
 }
@@ -82,8 +63,8 @@ __global__ void __launch_bounds__(kBlockThreads) scale_tiles(const __grid_consta
 template <class Format>
 void scale(const Job& job, void* stream) {
   if (job.in.elements() > 0) {
-    const int threads = whole_warps_for(job.columns());
-    const int64_t tiles = ceil_div(job.columns(), threads) * ceil_div(job.rows(), kPiece);
+    const int threads = whole_warps_for(job.in.size[3]);
+    const int64_t tiles = ceil_div(job.in.size[3], threads) * ceil_div(job.rows(), kPiece);
     launch(job.parts == 2 ? scale_tiles<Format, 2> : scale_tiles<Format, 1>, tiles, threads, stream,
            job);
   }

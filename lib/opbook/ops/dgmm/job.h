@@ -19,7 +19,6 @@ struct Job {
   int64_t parts, is_left, is_backward, needs_sums;
 
   OPBOOK_INLINE int64_t rows() const { return in.size[2]; }
-  OPBOOK_INLINE int64_t columns() const { return in.size[3] / parts; }
 };
 
 }  // namespace opbook::dgmm

@@ -52,6 +52,6 @@ def backward(grad_y: Tensor, d: Tensor, x: Tensor | None, is_left: bool) -> tupl
     if x is None:
         _run(grad_y, d, grad_x, is_left, None, None, None)
     else:
-        pieces = -(-grad_y.shape[1 if is_left else 0] // _PIECE)
+        pieces = -(-(grad_y.shape[1] * grad_y.shape[2] if is_left else grad_y.shape[0]) // _PIECE)
         _run(grad_y, d, grad_x, is_left, fitted(x, grad_y), grad_d, partial_sums(pieces, grad_d))
     return grad_x, grad_d

@@ -1,13 +1,35 @@
 // im2col and col2im on the GPU. In both a thread owns what it writes, and neighbouring threads
 // write neighbouring cells. So col2im gathers the patches that cover its pixel, and needs no
 // atomics.
-#include <opbook/cuda.h>
+#include <opbook/halo.h>
 
 #include "job.h"
 
 namespace opbook::im2col {
 
-// A thread takes one place of the window, and copies all its taps.
+template <class Format>
+__global__ void __launch_bounds__(kBlockThreads)
+    copy_tiles(const __grid_constant__ Job job, const __grid_constant__ Tiling tiling) {
+  __shared__ RealOf<Format> patch[kPatchCells];
+  const Tensor& columns = job.columns;
+  const int width = job.window.columns.kernel;
+  const int64_t tiles = tiling.count();
+  for (int64_t item = blockIdx.x; item < columns.size[0] * tiles; item += gridDim.x) {
+    const Rectangle outputs = tiling.outputs(item % tiles), inputs = tiling.inputs(outputs);
+    inputs.load<Format>(patch, job.image, item / tiles);
+    __syncthreads();
+    for (int tap = 0; tap < columns.size[1]; ++tap) {
+      const int64_t start = columns.offset({item / tiles, tap, outputs.top, outputs.left});
+      outputs.for_each([&](int i, int j) {
+        put<Format>(columns, start + i * columns.stride[2] + j * columns.stride[3],
+                    patch[tiling.source(inputs, i, j, tap / width, tap % width)]);
+      });
+    }
+    __syncthreads();  // before the next tile writes over it
+  }
+}
+
+// Where tiles do not fit. A thread takes one place of the window, and copies all its taps.
 template <class Format>
 __global__ void copy_patches(const __grid_constant__ Job job) {
   const Tensor &image = job.image, &columns = job.columns;
@@ -48,8 +70,13 @@ __global__ void add_patches(const __grid_constant__ Job job) {
 
 template <class Format>
 void unfold(const Job& job, void* stream) {
-  launch_a_thread_each(copy_patches<Format>, job.columns.elements() / job.window.taps(), stream,
-                       job);
+  const Tensor& columns = job.columns;
+  if (const Tiling tiling(job.window, columns.size[2], columns.size[3]); tiling.fits()) {
+    launch(copy_tiles<Format>, columns.size[0] * tiling.count(), tiling.threads(), stream, job,
+           tiling);
+  } else {
+    launch_a_thread_each(copy_patches<Format>, columns.elements() / job.window.taps(), stream, job);
+  }
 }
 
 template <class Format>

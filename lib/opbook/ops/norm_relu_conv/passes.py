@@ -43,6 +43,8 @@ def _activated(
     if first.dtype == torch.float64:  # which autocast leaves alone
         fitted(filters, first, filters.shape)
     shape = (first.shape[0], filters.shape[1], *first.shape[2:])
+    if first.is_cuda and torch.cuda.is_current_stream_capturing():
+        scratch = 0  # a CUDA graph would keep the address after the memory has been freed
     lent = Scratch.numbered(scratch).lend(shape, filters.dtype, first.device, layout_of(first))
     with lent as activated:
         parts = (_split(inputs, tensor) for tensor in (weight, bias, statistics, activated))

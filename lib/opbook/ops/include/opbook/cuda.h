@@ -44,10 +44,11 @@ void launch_a_thread_each(Kernel kernel, int64_t count, void* stream,
 }
 
 // Sums here are trees of a fixed shape, and use no atomics, so that runs repeat bit for bit.
-template <class Real>
+// A lane gets the sum over the lanes that lie a multiple of `kApart` from it.
+template <int kApart = 1, class Real>
 __device__ __forceinline__ Real warp_sum(Real value) {
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = kWarp / 2; distance >= kApart; distance /= 2) {
     value += __shfl_xor_sync(kWholeWarp, value, distance);
   }
   return value;

@@ -1,6 +1,6 @@
-// Moves cells between a tensor and SIMD vectors that hold one plane in each lane.
+// Moves cells between a tensor and SIMD vectors that hold a plane, or a row, in each lane.
 //
-// A kernel on such vectors is the scalar kernel, run on many planes at once. Dtypes and strides are
+// A kernel on such vectors is the scalar kernel, run many times at once. Dtypes and strides are
 // dealt with here, so the kernel sees neither.
 #pragma once
 
@@ -17,23 +17,23 @@ struct Patch {
   int64_t cells() const { return rows * columns; }
 };
 
-// Up to kLanes<V> consecutive planes of one tensor.
+// Where the lanes lie in one tensor. Spare lanes repeat the last real one, so that no loop has to
+// know that they are spare. Lanes are stored from the last to the first, and so the real one wins.
 template <class V>
-class PlaneGroup {
+class Lanes {
   static constexpr int kWidth = kLanes<V>;
 
  public:
-  PlaneGroup() = default;
+  void take_planes(const Tensor& tensor, int64_t first, int64_t count) {
+    place(tensor, count, 0, [&](int64_t lane) { return tensor.plane_offset(first + lane); });
+  }
 
-  // Spare lanes repeat the last plane. They then load and store the same values as its own lane,
-  // and no loop has to know that they are spare.
-  PlaneGroup(const Tensor& tensor, int64_t first_plane, int64_t planes) : tensor_(&tensor) {
-    if (!tensor.data) return;
-    for (int lane = 0; lane < kWidth; ++lane) {
-      offset_[lane] = tensor.plane_offset(first_plane + (lane < planes ? lane : planes - 1));
-      interleaved_ &= offset_[lane] == offset_[0] + lane;
-      shared_ &= offset_[lane] == offset_[0];
-    }
+  // Each lane lies `down` rows and `lean` columns from the one before it.
+  void take_rows(const Tensor& tensor, int64_t plane, int64_t top, int64_t count, int down,
+                 int lean) {
+    const int64_t first = (tensor.data ? tensor.plane_offset(plane) : 0) + top * tensor.stride[2];
+    const int64_t step = down * tensor.stride[2] + lean * tensor.stride[3];
+    place(tensor, count, lean, [&](int64_t lane) { return first + lane * step; });
   }
 
   bool present() const { return tensor_->data; }
@@ -45,6 +45,12 @@ class PlaneGroup {
       return;
     }
     with_format(tensor_->dtype, [&]<class Format>(Format) {
+      if (is_ragged(patch)) {
+        for (int64_t cell = 0; cell < patch.cells(); ++cell) cells[cell] = V{};
+        return for_each_inside<Format>(patch, [&](auto* element, int64_t cell, int lane) {
+          cells[cell][lane] = load<Format, Vector<Element<V>, 1>>(element)[0];
+        });
+      }
       for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
         read_run<Format>(run, count, patch.backwards, cells + done);
       });
@@ -54,6 +60,11 @@ class PlaneGroup {
   __attribute__((noinline)) void write(Patch patch, const V* cells) const {
     if (!present()) return;
     with_format(tensor_->dtype, [&]<class Format>(Format) {
+      if (is_ragged(patch)) {
+        return for_each_inside<Format>(patch, [&](auto* element, int64_t cell, int lane) {
+          store<Format>(element, Vector<Element<V>, 1>{cells[cell][lane]});
+        });
+      }
       for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
         write_run<Format>(run, count, patch.backwards, cells + done);
       });
@@ -64,30 +75,65 @@ class PlaneGroup {
   // works, one cache line a call. As many calls as the patch has cells cover it.
   class Prefetcher {
    public:
-    void aim(const PlaneGroup& group, Patch patch) {
+    void aim(const Lanes& group, Patch patch) {
       const Tensor& tensor = *group.tensor_;
-      const bool is_dense = tensor.data && tensor.stride[3] == 1 && group.is_one_run(patch);
+      const bool is_even =
+          tensor.data && group.is_one_run(patch) && (tensor.stride[3] == 1 || group.interleaved_);
       // With nothing to fetch it asks for its own memory, which is cheaper than a test in the loop.
-      bytes_ = is_dense ? size_of(tensor.dtype) : 0;
-      const char* start = static_cast<const char*>(is_dense ? tensor.data : this);
-      const int64_t first = group.start_of(patch) + (patch.backwards ? patch.cells() - 1 : 0);
+      const int64_t bytes = is_even ? size_of(tensor.dtype) : 0;
+      const int64_t step = patch.backwards ? -tensor.stride[3] : tensor.stride[3];
+      const int64_t first =
+          group.start_of(patch) - (patch.backwards ? (patch.cells() - 1) * step : 0);
       for (int lane = 0; lane < kWidth; ++lane) {
-        lanes_[lane] = start + (group.offset_[lane] + first) * bytes_;
+        const int64_t own =
+            group.interleaved_ ? group.offset_[0] + lane * step : group.offset_[lane];
+        lanes_[lane] =
+            reinterpret_cast<uintptr_t>(is_even ? tensor.data : this) + (first + own) * bytes;
       }
-      if (patch.backwards) bytes_ = -bytes_;
+      bytes_ = step * bytes;
     }
 
     // Callers must inline this all the way: gcc deletes a call that does nothing but prefetch.
     OPBOOK_INLINE void operator()(uint64_t call) const {
-      __builtin_prefetch(lanes_[call % kWidth] + int64_t(call / kWidth * kWidth) * bytes_, 0, 2);
+      __builtin_prefetch(
+          reinterpret_cast<void*>(lanes_[call % kWidth] + call / kWidth * kWidth * bytes_), 0, 2);
     }
 
    private:
-    const char* lanes_[kWidth];
+    uintptr_t lanes_[kWidth];
     int64_t bytes_;
   };
 
  private:
+  template <class Offset>
+  void place(const Tensor& tensor, int64_t count, int lean, const Offset& offset_of) {
+    tensor_ = &tensor, count_ = count, lean_ = lean, interleaved_ = shared_ = true;
+    for (int lane = 0; lane < kWidth; ++lane) {
+      offset_[lane] = tensor.data ? offset_of(least(lane, count - 1)) : 0;
+      interleaved_ &= offset_[lane] == offset_[0] + lane;
+      shared_ &= offset_[lane] == offset_[0];
+    }
+  }
+
+  // Leaning lanes stick out of the plane at the ends of their rows.
+  bool is_ragged(Patch patch) const {
+    const int64_t reach = lean_ * (count_ - 1);
+    return patch.column + least(reach, 0) < 0 ||
+           patch.column + patch.columns - least(-reach, 0) > tensor_->size[3];
+  }
+
+  template <class Format, class Body>
+  void for_each_inside(Patch patch, const Body& body) const {
+    for (int lane = 0; lane < count_; ++lane) {
+      const int64_t first = patch.column + lean_ * lane;
+      for (int64_t cell = -least(first, 0); cell < least(patch.columns, tensor_->size[3] - first);
+           ++cell) {
+        const int64_t offset = offset_[lane] + (patch.column + cell) * tensor_->stride[3];
+        body(static_cast<typename Format::Bits*>(tensor_->data) + offset, cell, lane);
+      }
+    }
+  }
+
   int64_t start_of(Patch patch) const {
     return patch.row * tensor_->stride[2] + patch.column * tensor_->stride[3];
   }
@@ -155,8 +201,10 @@ class PlaneGroup {
         V square[kWidth];
         unrolled<kWidth>([&](int index) OPBOOK_FLAT { square[index] = cells[cell + index]; });
         transpose(square);
-        unrolled<kWidth>(
-            [&](int lane) OPBOOK_FLAT { store<Format>(run + offset_[lane] + cell, square[lane]); });
+        unrolled<kWidth>([&](int index) OPBOOK_FLAT {
+          const int lane = kWidth - 1 - index;
+          store<Format>(run + offset_[lane] + cell, square[lane]);
+        });
       });
     } else if (interleaved_) {
       for (int64_t cell = 0; cell < count; ++cell) {
@@ -166,14 +214,14 @@ class PlaneGroup {
       for (int64_t cell = 0; cell < count; ++cell) {
         typename Format::Bits encoded[kWidth];
         store<Format>(encoded, cells[cell]);
-        for (int lane = 0; lane < kWidth; ++lane) run[offset_[lane] + cell * step] = encoded[lane];
+        for (int lane = 0; lane < count_; ++lane) run[offset_[lane] + cell * step] = encoded[lane];
       }
     }
   }
 
   const Tensor* tensor_;
-  int64_t offset_[kWidth] = {};
-  bool interleaved_ = true, shared_ = true;
+  int64_t offset_[kWidth], count_, lean_;
+  bool interleaved_, shared_;
 };
 
 }  // namespace opbook

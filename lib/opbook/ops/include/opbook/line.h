@@ -11,19 +11,6 @@ namespace opbook {
 template <class Format>
 using VectorFor = Vector<RealOf<Format>, kVectorBytes / sizeof(RealOf<Format>)>;
 
-// Lane i of the result is lane `source(i)` of a and b laid end to end.
-template <auto source, class V>
-OPBOOK_INLINE V rearrange(V a, V b = V{}) {
-  return [&]<int... lane>(std::integer_sequence<int, lane...>) OPBOOK_FLAT {
-    return shuffle<source(lane, kLanes<V>)...>(a, b);
-  }(std::make_integer_sequence<int, kLanes<V>>{});
-}
-
-template <class V>
-OPBOOK_INLINE V splat(Element<V> value) {
-  return value - V{};  // adding to zero would lose the sign of -0
-}
-
 template <int distance>
 constexpr int partner(int lane, int) {
   return lane ^ distance;
@@ -148,8 +135,7 @@ class Line {
       return load<PlainFormat<Real>, V>(reinterpret_cast<const Real*>(padded) + kWidth + shift);
     }
     Bits loose[kWidth] = {};
-    V numbers;
-    for (int lane = 0; lane < kWidth; ++lane) numbers[lane] = lane;
+    const V numbers = lane_numbers<V>();
     const int first = start < 0 ? least(-start, kWidth) : 0;
     const int end = length < start ? 0 : least(length - start, kWidth);
     for (int lane = first; lane < end; ++lane) loose[lane] = data[(start + lane) * step];

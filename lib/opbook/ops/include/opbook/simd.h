@@ -56,6 +56,26 @@ OPBOOK_INLINE V shuffle(V a, V b) {
 #endif
 }
 
+// Lane i of the result is lane `source(i)` of a and b laid end to end.
+template <auto source, class V>
+OPBOOK_INLINE V rearrange(V a, V b = V{}) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...>) OPBOOK_FLAT {
+    return shuffle<source(lane, kLanes<V>)...>(a, b);
+  }(std::make_integer_sequence<int, kLanes<V>>{});
+}
+
+template <class V>
+OPBOOK_INLINE V splat(Element<V> value) {
+  return value - V{};  // adding to zero would lose the sign of -0
+}
+
+template <class V>
+OPBOOK_INLINE V lane_numbers() {
+  V numbers = {};
+  unrolled<kLanes<V>>([&](int lane) OPBOOK_FLAT { numbers[lane] = lane; });
+  return numbers;
+}
+
 // Exchanges a's odd-numbered blocks of lanes with b's even-numbered ones.
 template <int Block, class V, int... lane>
 OPBOOK_INLINE void exchange(V& a, V& b, std::integer_sequence<int, lane...>) {
