@@ -55,10 +55,11 @@ def test_any_window(backend, size, kernel, stride, padding, dilation, filters, i
     [
         ((3, 2), 1, {"padding": (4, 0), "dilation": (1, 3)}),
         ((2, 5), 2, {"padding": (0, 2), "stride": (3, 2)}),
+        ((5, 3), 1, {"padding": 1, "stride": (7, 2)}),
         ((1, 1), 1, {"padding": 40, "stride": (50, 1)}),
         ((3, 3), 1, {"padding": 3, "dilation": 20}),
     ],
-    ids=["turned", "strided", "mostly padding", "too wide for a tile"],
+    ids=["turned", "strided", "many remainders", "mostly padding", "too wide for a tile"],
 )
 def test_planes_of_several_tiles(kernel, filters, window, kernels):
     x = torch.randn(1, 2, 41, 139, dtype=torch.float64, device=kernels)

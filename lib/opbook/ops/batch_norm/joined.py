@@ -32,7 +32,7 @@ class Others:
     """The other processes, of which this class has none."""
 
     def gather(self, table: Tensor, notes: Sequence[int]) -> tuple[Tensor, list[list[int]]]:
-        """Return every process's (2, C) table, stacked, and their notes: up to three numbers each."""
+        """Return every process's (2, C) table, stacked, and their notes, three at most."""
         return table[None], [list(notes)]
 
     def sum(self, tensor: Tensor) -> Tensor:

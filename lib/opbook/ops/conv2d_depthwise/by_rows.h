@@ -20,7 +20,8 @@ class Band {
   }
 
   // Each output plane adds up this many planes of the input.
-  Band(const Stencil& stencil, int64_t planes, int64_t kernel_width) : stencil_(stencil) {
+  Band(const Stencil& stencil, int64_t planes, int64_t kernel_width, int64_t height)
+      : stencil_(stencil), height_(height) {
     for (int64_t plane = 0; plane < planes; ++plane) {
       for (const Run& down : stencil.down.runs) {
         for (const Run& across : stencil.across.runs) {
@@ -42,9 +43,11 @@ class Band {
   };
   std::vector<Tap> taps;
 
-  // Moves to the band that starts at output row `top`. The padding is never written, and stays 0.
+  // Moves to the band that starts at output row `top`, if there is one. The padding is never
+  // written, and stays 0.
   template <class Format>
-  void read_inputs(int64_t first_plane, int64_t top) {
+  bool read_inputs(int64_t first_plane, int64_t top) {
+    if (top >= stencil_.to.size[2]) return false;
     rows_ = least(height_, stencil_.to.size[2] - top), top_ = top;
     const Tensor& from = stencil_.from;
     const int64_t inputs = least(rows_ * stencil_.down.step, from.size[2]);
@@ -65,13 +68,16 @@ class Band {
             .read(patch.data() + i * patch.pitch + across.begin);
       }
     }
+    return true;
   }
 
-  // Has the output fetched, this many bands from here.
-  void expect_outputs(int64_t plane, int64_t bands) {
+  // Has the output fetched, this many bands from here. Stencils that interleave each take a share.
+  void expect_outputs(int64_t plane, int64_t bands, int64_t share = 0) {
     const Tensor& to = stencil_.to;
-    next_outputs_.aim(to, to.plane_offset(plane) + (top_ + bands * rows_) * to.stride[2],
-                      rows_ * to.size[3], tiles());
+    const int64_t cells = rows_ * to.size[3];
+    next_outputs_.aim(
+        to, to.plane_offset(plane) + (top_ + bands * rows_) * to.stride[2] + share * cells, cells,
+        tiles());
   }
 
   // Calls body(row of the stencil's output, its place in the work space).
@@ -148,7 +154,7 @@ class Band {
   }
 
   const Stencil& stencil_;
-  const int64_t height_ = height_for(stencil_.to);
+  const int64_t height_;
   const int64_t vectors_ = ceil_div(stencil_.to.size[3], kLanes<V>);
   int64_t top_ = 0, rows_ = 0;
   Lookahead next_inputs_, next_outputs_;
@@ -156,28 +162,36 @@ class Band {
   std::vector<V> outputs_ = std::vector<V>(height_ * vectors_);
 };
 
+// Stencils whose outputs interleave take a band in turn, while it is in the cache. The first must
+// be the tallest.
 template <class Format>
-void apply(const Job& job, const Stencil& stencil) {
+void apply(const Job& job, const std::vector<Stencil>& stencils) {
   using Real = RealOf<Format>;
-  const Tensor &from = stencil.from, &to = stencil.to;
-  const int64_t height = Band<Real>::height_for(to), bands = ceil_div(to.size[2], height);
+  const Tensor &from = stencils[0].from, &to = stencils[0].to;
+  const int64_t height = Band<Real>::height_for(to), count = ceil_div(to.size[2], height);
   const int64_t grain = grain_for(height * to.size[3] * job.window.taps());
-  parallel_for(to.size[0] * to.size[1] * bands, grain, [&](int64_t begin, int64_t end) {
-    Band<Real> band(stencil, ceil_div(from.size[1], to.size[1]), job.window.columns.kernel);
-    std::vector<Real> weights(band.taps.size());
+  const bool owns_gaps = job.x.stride[3] == 1 && job.y.stride[3] == 1;
+  parallel_for(to.size[0] * to.size[1] * count, grain, [&](int64_t begin, int64_t end) {
+    const int64_t planes = ceil_div(from.size[1], to.size[1]);
+    std::vector<Band<Real>> bands;
+    for (const Stencil& stencil : stencils)
+      bands.emplace_back(stencil, planes, job.window.columns.kernel, height);
+    std::vector<Real> weights(planes * job.window.taps());
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t plane = item / bands, source = plane * from.size[1] / to.size[1];
+      const int64_t plane = item / count, source = plane * from.size[1] / to.size[1];
       const int64_t filter = std::max(plane, source) % job.y.size[1];  // y has the more planes
-      for (size_t at = 0; at < weights.size(); ++at) {
-        const auto tap = band.taps[at];
-        weights[at] = get<Format>(job.weight, job.weight_offset(filter + tap.plane, tap.number));
+      const Real bias = job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0;
+      for (Band<Real>& band : bands) {
+        if (!band.template read_inputs<Format>(source, item % count * height)) break;
+        for (size_t at = 0; at < band.taps.size(); ++at) {
+          const auto tap = band.taps[at];
+          weights[at] = get<Format>(job.weight, job.weight_offset(filter + tap.plane, tap.number));
+        }
+        band.expect_outputs(plane, stencils.size() > 1, &band - bands.data());
+        band.convolve(weights.data(), bias);
+        band.template for_each_output_row<Format>(
+            plane, [&](Line<Format> line, Real* row) OPBOOK_FLAT { line.write(row, owns_gaps); });
       }
-      band.template read_inputs<Format>(source, item % bands * height);
-      band.expect_outputs(plane, 0);
-      band.convolve(weights.data(),
-                    job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0);
-      band.template for_each_output_row<Format>(
-          plane, [](Line<Format> line, Real* row) OPBOOK_FLAT { line.write(row); });
     }
   });
 }
@@ -189,7 +203,7 @@ void sum_each_sample(const SumsJob& job, const Stencil& stencil) {
   const int64_t taps = job.window.taps(), height = Band<Real>::height_for(y);
   const int64_t grain = grain_for(y.size[2] * y.size[3] * taps);
   parallel_for(y.size[0] * y.size[1], grain, [&](int64_t begin, int64_t end) {
-    Band<Real> band(stencil, 1, job.window.columns.kernel);
+    Band<Real> band(stencil, 1, job.window.columns.kernel, height);
     std::vector<VectorFor<Format>> totals(band.taps.size() + 1);
     for (int64_t plane = begin; plane < end; ++plane) {
       Real* sums = static_cast<Real*>(job.partials.data) +

@@ -5,24 +5,28 @@
 namespace opbook::depthwise {
 
 template <class Format>
-void apply(const Job& job, const Stencil& stencil) {
-  if (stencil.to.elements() == 0) return;
-  by_channels::suits<Format>(stencil) ? by_channels::apply<Format>(job, stencil)
-                                      : by_rows::apply<Format>(job, stencil);
+void apply(const Job& job, const std::vector<Stencil>& stencils) {
+  if (stencils.empty() || stencils[0].to.elements() == 0) return;
+  if (!by_channels::suits<Format>(stencils[0])) return by_rows::apply<Format>(job, stencils);
+  for (const Stencil& stencil : stencils) by_channels::apply<Format>(job, stencil);
 }
 
 template <class Format>
 void convolve(const Job& job, void* /* stream */) {
-  apply<Format>(job, forward_stencil(job));
+  apply<Format>(job, {forward_stencil(job)});
 }
 
 template <class Format>
 void pass_back(const Job& job, void* /* stream */) {
+  constexpr size_t kAtOnce = 9;  // each needs its own work space
+  std::vector<Stencil> stencils;
   for (int64_t row = 0; row < least(job.window.rows.stride, job.x.size[2]); ++row) {
     for (int64_t column = 0; column < least(job.window.columns.stride, job.x.size[3]); ++column) {
-      apply<Format>(job, backward_stencil(job, row, column));
+      stencils.push_back(backward_stencil(job, row, column));
+      if (stencils.size() == kAtOnce) apply<Format>(job, std::exchange(stencils, {}));
     }
   }
+  apply<Format>(job, stencils);
 }
 
 template <class Format>

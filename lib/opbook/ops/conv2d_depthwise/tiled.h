@@ -3,6 +3,8 @@
 
 #include <opbook/halo.h>
 
+#include <initializer_list>
+
 #include "job.h"
 
 namespace opbook::depthwise::tiled {

@@ -17,7 +17,7 @@ struct Patches {
   Direction direction;
   int64_t across = ceil_div(columns, kWidestPatch);
   int64_t width = ceil_div(columns, across);
-  int64_t height = 2 * width < kWidestPatch ? kWidestPatch / (kBand * width) * kBand : kBand;
+  int64_t height = across == 1 ? kWidestPatch / width * kBand : kBand;
   int64_t count = ceil_div(rows, height) * across;
 
   int64_t columns_before(int64_t index) const { return index % across * width; }
@@ -50,40 +50,44 @@ class PlaneSweeper {
     const Patches patches{job_.rows, job_.columns, job_.direction};
     for (int64_t index = 0; index < patches.count; ++index) {
       const Patch patch = patches[index];
-      cells_.read(patch, patches[least(index + 1, patches.count - 1)]);
+      const bool is_last = index + 1 == patches.count;
+      cells_.read(patch, patches[is_last ? 0 : index + 1], is_last * kLanes<V>);
       const int64_t swept = patches.columns_before(index);
-      int64_t row = 0;
-      for (; row + kBand <= patch.rows; row += kBand) sweep_band<kBand>(patch, row, swept);
-      if (row < patch.rows) sweep_band<1>(patch, row, swept);
+      for (int64_t row = 0; row < patch.rows; row += kBand) sweep_band(patch, row, swept);
       cells_.write(patch);
     }
   }
 
  private:
-  // Along one row the processor would wait for each result before it began the next. Down a band of
-  // rows, column by column, it has a second cell to work on. `swept` columns were done earlier.
-  template <int Rows>
+  // Along one row the processor would wait for each result before it began the next. So each row of
+  // a band runs a column behind the one above it, and their cells can overlap. `swept` columns of
+  // the band were done earlier.
   void sweep_band(Patch patch, int64_t row, int64_t swept) {
     const Direction direction = job_.direction;
-    const int64_t right = direction.flip_columns ? -1 : 1;
+    const int64_t right = direction.flip_columns ? -1 : 1, rows = least(kBand, patch.rows - row);
     const int64_t down = direction.flip_rows ? -patch.columns : patch.columns;
     int64_t top = (direction.flip_rows ? patch.rows - 1 - row : row) * patch.columns +
                   (direction.flip_columns ? patch.columns - 1 : 0);
     int64_t cells_done = row * patch.columns;
     State* const above = above_.get() + swept;
 
-    State left[Rows + 1];  // the last column swept, from the row above the band downwards
-    unrolled<Rows + 1>([&](int r) OPBOOK_FLAT { left[r] = swept ? edge_[r] : State{}; });
-    for (int64_t column = 0; column < patch.columns; ++column, top += right) {
-      State up = above[column];
-      unrolled<Rows>([&](int r) OPBOOK_FLAT {
-        const State diagonal = left[r];
-        left[r] = up;
-        up = cells_.step(direction, top + r * down, cells_done++, left[r + 1], up, diagonal);
+    State left[kBand], diagonal[kBand];
+    unrolled<kBand>([&](int r) OPBOOK_FLAT {
+      if (swept) left[r] = edge_[r + 1], diagonal[r] = edge_[r];
+    });
+    for (int64_t step = 0; step < patch.columns + rows - 1; ++step, top += right) {
+      unrolled<kBand>([&](int index) OPBOOK_FLAT {
+        const int r = kBand - 1 - index;  // from the bottom, before the row above moves on
+        if (r >= rows || uint64_t(step - r) >= uint64_t(patch.columns)) return;
+        const State up = r ? left[r ? r - 1 : 0] : above[step];
+        left[r] = cells_.step(direction, top + r * (down - right), cells_done++, left[r], up,
+                              diagonal[r]);
+        diagonal[r] = up;
+        if (r == kBand - 1) above[step - r] = left[r];  // a shorter band is the last
       });
-      above[column] = left[Rows] = up;
     }
-    unrolled<Rows + 1>([&](int r) OPBOOK_FLAT { edge_[r] = left[r]; });
+    edge_[0] = diagonal[0];
+    unrolled<kBand>([&](int r) OPBOOK_FLAT { edge_[r + 1] = left[r]; });
   }
 
   const Job<Rule>& job_;

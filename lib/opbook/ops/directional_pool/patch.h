@@ -17,10 +17,11 @@ class PatchInLanes {
  public:
   Lanes<V> lanes[kInputs + kOutputs];  // where each tensor's lanes lie
 
-  void read(Patch patch, Patch next) {
+  // The `next` patch is fetched meanwhile. It may lie some planes further on.
+  void read(Patch patch, Patch next, int64_t planes_on = 0) {
     for (int field = 0; field < kInputs; ++field) lanes[field].read(patch, cells_[field]);
     for (int field = 0; field < kInputs + kOutputs; ++field)
-      prefetchers_[field].aim(lanes[field], next);
+      prefetchers_[field].aim(lanes[field], next, planes_on);
   }
 
   void write(Patch patch) {

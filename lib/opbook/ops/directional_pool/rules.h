@@ -26,7 +26,8 @@ struct Contest {
   // A tie stays with the holder. NaN beats every number, as it does in torch.cummax.
   OPBOOK_INLINE void challenge(V value, float who) {
     const auto wins = !(value <= best) & (best == best);
-    best = wins ? value : best;
+    const V larger = value > best ? value : best;  // sooner known than `wins`
+    best = value != value ? value : larger;
     winner = wins ? all<V>(who) : winner;
   }
 };

@@ -75,33 +75,28 @@ class Lanes {
   // works, one cache line a call. As many calls as the patch has cells cover it.
   class Prefetcher {
    public:
-    void aim(const Lanes& group, Patch patch) {
+    void aim(const Lanes& group, Patch patch, int64_t planes_on) {
       const Tensor& tensor = *group.tensor_;
-      const bool is_even =
-          tensor.data && group.is_one_run(patch) && (tensor.stride[3] == 1 || group.interleaved_);
       // With nothing to fetch it asks for its own memory, which is cheaper than a test in the loop.
-      const int64_t bytes = is_even ? size_of(tensor.dtype) : 0;
-      const int64_t step = patch.backwards ? -tensor.stride[3] : tensor.stride[3];
-      const int64_t first =
-          group.start_of(patch) - (patch.backwards ? (patch.cells() - 1) * step : 0);
-      for (int lane = 0; lane < kWidth; ++lane) {
-        const int64_t own =
-            group.interleaved_ ? group.offset_[0] + lane * step : group.offset_[lane];
-        lanes_[lane] =
-            reinterpret_cast<uintptr_t>(is_even ? tensor.data : this) + (first + own) * bytes;
-      }
-      bytes_ = step * bytes;
+      const bool is_wanted = tensor.data && group.is_one_run(patch) && !group.shared_;
+      const int64_t bytes = is_wanted ? size_of(tensor.dtype) : 0, step = tensor.stride[3];
+      const int64_t first = group.start_of(patch) + planes_on * tensor.stride[1] +
+                            (patch.backwards ? (patch.cells() - kWidth) * step : 0);
+      const uintptr_t start =
+          reinterpret_cast<uintptr_t>(is_wanted ? tensor.data : this) + first * bytes;
+      for (int lane = 0; lane < kWidth; ++lane)
+        next_[lane] = start + (is_wanted ? group.lines_[lane] : 0);
+      advance_ = (patch.backwards ? -kWidth : kWidth) * step * bytes;
     }
 
-    // Callers must inline this all the way: gcc deletes a call that does nothing but prefetch.
-    OPBOOK_INLINE void operator()(uint64_t call) const {
-      __builtin_prefetch(
-          reinterpret_cast<void*>(lanes_[call % kWidth] + call / kWidth * kWidth * bytes_), 0, 2);
+    OPBOOK_INLINE void operator()(uint64_t call) {
+      __builtin_prefetch(reinterpret_cast<void*>(next_[call % kWidth]), 0, 2);
+      next_[call % kWidth] += advance_;
     }
 
    private:
-    uintptr_t lanes_[kWidth];
-    int64_t bytes_;
+    uintptr_t next_[kWidth];
+    int64_t advance_;
   };
 
  private:
@@ -112,6 +107,10 @@ class Lanes {
       offset_[lane] = tensor.data ? offset_of(least(lane, count - 1)) : 0;
       interleaved_ &= offset_[lane] == offset_[0] + lane;
       shared_ &= offset_[lane] == offset_[0];
+    }
+    for (int lane = 0; lane < kWidth; ++lane) {
+      const int64_t offset = interleaved_ ? offset_[0] + lane * tensor.stride[3] : offset_[lane];
+      lines_[lane] = offset * size_of(tensor.dtype);
     }
   }
 
@@ -221,6 +220,7 @@ class Lanes {
 
   const Tensor* tensor_;
   int64_t offset_[kWidth], count_, lean_;
+  int64_t lines_[kWidth];  // in bytes: the cache lines that hold the first kWidth cells
   bool interleaved_, shared_;
 };
 

@@ -51,6 +51,11 @@ OPBOOK_INLINE void along_row(int64_t length, int64_t step, const Body& body) {
 constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
 // For two vectors that overlap by one element.
 constexpr int every_other(int lane, int lanes) { return 2 * lane + (2 * lane >= lanes); }
+// The reverse, for one of the two. The gaps keep the lanes of the other vector.
+template <int half>
+constexpr int spread(int lane, int lanes) {
+  return lane % 2 == half ? (half * lanes + lane) / 2 : lanes + lane;
+}
 
 template <class Format, class V = VectorFor<Format>>
 class Line {
@@ -105,10 +110,19 @@ class Line {
     }
   }
 
-  OPBOOK_INLINE void write(const Real* from) const {
+  // With `owns_gaps`, no other thread uses what lies between the elements.
+  OPBOOK_INLINE void write(const Real* from, bool owns_gaps = false) const {
     if (step_ == 1 && length_ >= kWidth) {
       cover([&](int64_t at)
                 OPBOOK_FLAT { store<Format>(data_ + at, load<PlainFormat<Real>, V>(from + at)); });
+    } else if (step_ == 2 && length_ >= kWidth && owns_gaps) {
+      cover([&](int64_t at) OPBOOK_FLAT {
+        Bits *const low = data_ + 2 * at, *const high = low + kWidth - 1;
+        const V values = load<PlainFormat<Real>, V>(from + at);
+        const V old_low = load<Format, V>(low), old_high = load<Format, V>(high);
+        store<Format>(low, rearrange<spread<0>>(values, old_low));
+        store<Format>(high, rearrange<spread<1>>(values, old_high));
+      });
     } else {
       for (int64_t at = 0; at < length_; ++at) store<Format>(data_ + at * step_, One{from[at]});
     }

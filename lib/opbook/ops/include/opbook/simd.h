@@ -35,6 +35,20 @@ constexpr int kLanes = sizeof(V) / sizeof(Element<V>);
 
 template <class To, class V>
 OPBOOK_INLINE Vector<To, kLanes<V>> convert(V values) {
+#if defined(__AVX2__) && !defined(__clang__)
+  // gcc widens a vector in halves, with five instructions where one will do.
+  using From = Element<V>;
+  if constexpr (Vector<To, kLanes<V>> wide; sizeof values >= 16 && sizeof wide <= kVectorBytes) {
+    if constexpr (std::is_same_v<From, float> && std::is_same_v<To, double>) {
+      asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(values));
+      return wide;
+    } else if constexpr (std::is_same_v<From, uint16_t> && std::is_integral_v<To> &&
+                         sizeof(To) == 4) {
+      asm("vpmovzxwd %1, %0" : "=v"(wide) : "v"(values));
+      return wide;
+    }
+  }
+#endif
   return __builtin_convertvector(values, Vector<To, kLanes<V>>);
 }
 
