@@ -21,7 +21,7 @@ SIDE_BY_SIDE = $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numproc
 WORKERS := 4
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: lab test test-full test-clang test-gpu lint check-cuda check-link bench notebooks setup
+.PHONY: lab test test-full test-clang test-gpu fuzz lint check-cuda check-link bench notebooks setup
 
 lab: $(READY)
 	$(PYTHON) -m opbook course my-course
@@ -35,6 +35,13 @@ test-full: $(READY)
 
 test-clang: $(READY)
 	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/loading tests/ops/test_in_the_simulator.py
+
+# As on another machine. scripts/test_on.py has the names.
+test-on-%: $(READY)
+	$(PYTHON) scripts/test_on.py $*
+
+fuzz: $(READY)
+	$(PYTEST) --hypothesis-profile long tests/test_parsers.py
 
 test-gpu: WORKERS := 12
 test-gpu: $(READY)
@@ -59,7 +66,7 @@ check-link:
 
 bench: $(READY)
 	$(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[bench]')
-	$(PYTHON) -m opbook bench
+	$(PYTHON) -m opbook bench --out build/bench
 
 notebooks: $(READY)
 	$(PYTHON) scripts/refresh_notebooks.py

@@ -5,6 +5,8 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long sweeps, and only those")
+    parser.addoption("--huge", action="store_true", help="run only the tests that need 18 GB")
+    parser.addoption("--threads", type=int, help="how many threads torch is to use")
     parser.addoption("--gpu", action="store_true", help="run the tests that take a device on CUDA")
 
 
@@ -27,7 +29,10 @@ def pytest_collection_modifyitems(config, items):
         needs_gpu = item.get_closest_marker("gpu") is not None
         if config.option.gpu:
             return needs_gpu or "device" in getattr(item, "fixturenames", ())
-        return not needs_gpu and (item.get_closest_marker("full") is not None) == config.option.full
+        return not needs_gpu and all(
+            (item.get_closest_marker(name) is not None) == getattr(config.option, name)
+            for name in ("full", "huge")
+        )
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

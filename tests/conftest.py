@@ -5,6 +5,7 @@ from hypothesis import settings
 import opbook
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", max_examples=10_000, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
@@ -15,7 +16,9 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _seed_and_threads(request):
+    if threads := request.config.option.threads:
+        torch.set_num_threads(threads)
     torch.manual_seed(0)
 
 

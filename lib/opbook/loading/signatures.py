@@ -12,6 +12,7 @@ from opbook.toolchain.preprocessed import CLOSERS, OPENERS, SPECIFIERS, TOKEN, s
 
 # A definition with one of these before its name is not a plain, public function.
 _NOT_EXPORTED = {"static", "template", "namespace", "operator", "consteval", "="}
+_DEFAULT = re.compile(r"(?<![=<>!])=(?!=)")
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,29 @@ def _pieces(text: str) -> Iterator[str]:
             yield text[start : token.end()]
 
 
+def _split_at_commas(pieces: list[str]) -> list[str]:
+    """Split declarations, from the last one back: what stands before the first may be any text."""
+    parts, angles = [""], 0
+    for piece in reversed(pieces):
+        angles += (piece.strip() == ">") - (piece.strip() == "<")
+        if piece.strip() == "," and angles <= 0:
+            parts.append("")
+        else:
+            parts[-1] = piece + parts[-1]
+    return [" ".join(part.split()) for part in reversed(parts)]
+
+
 def _parameters(group: str) -> tuple[str, ...]:
-    parameters, angles, position, start = [], 0, 0, 0
-    text = group[1:-1] + ","
+    """In a default value, `<` may be a bracket or not. But every later parameter has one too."""
+    text, position = group[1:-1], 0
+    runs: list[list[str]] = [[]]  # the pieces between one `=` and the next, with their spaces
     for piece in _pieces(text):
-        position = text.index(piece, position) + len(piece)
-        angles = max(angles + (piece == "<") - (piece == ">"), 0)
-        if piece == "," and angles == 0:
-            parameters.append(" ".join(text[start : position - 1].partition("=")[0].split()))
-            start = position
+        start, position = position, text.index(piece, position) + len(piece)
+        if _DEFAULT.match(text, position - 1) and piece == "=":
+            runs.append([])
+        else:
+            runs[-1].append(text[start:position])
+    parameters = _split_at_commas(runs[0]) + [_split_at_commas(run)[-1] for run in runs[1:-1]]
     return () if parameters in ([""], ["void"]) else tuple(parameters)
 
 

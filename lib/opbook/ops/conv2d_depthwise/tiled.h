@@ -26,7 +26,7 @@ inline Job turned(Job job) {
 }
 
 template <class Format>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
     convolve(const __grid_constant__ Job job, const __grid_constant__ Tiling tiling) {
   __shared__ RealOf<Format> patch[kPatchCells], weights[kMostTaps];
   const Tensor& y = job.y;
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 
 // A block takes a plane of the upstream gradient, tile by tile, and each of its warps a few taps.
 template <class Format>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
     sum_each_sample(const __grid_constant__ SumsJob job, const __grid_constant__ Tiling tiling) {
   using Real = RealOf<Format>;
   __shared__ Real patch[kPatchCells], upstream[kTileRows * kTileColumns], totals[kMostTaps + 1];

@@ -26,7 +26,8 @@ __device__ __forceinline__ Real times(Real a, Real b, bool conjugates) {
 }
 
 template <class Format, int kParts>
-__global__ void __launch_bounds__(kBlockThreads) scale_tiles(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
+    scale_tiles(const __grid_constant__ Job job) {
   using Real = RealOf<Format>;
   Real* const partials = static_cast<Real*>(job.partials.data);
   const int64_t columns = job.in.size[3], across = ceil_div(columns, blockDim.x);

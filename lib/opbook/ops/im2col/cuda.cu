@@ -8,7 +8,7 @@
 namespace opbook::im2col {
 
 template <class Format>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
     copy_tiles(const __grid_constant__ Job job, const __grid_constant__ Tiling tiling) {
   __shared__ RealOf<Format> patch[kPatchCells];
   const Tensor& columns = job.columns;

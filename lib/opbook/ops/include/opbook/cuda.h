@@ -7,6 +7,8 @@
 namespace opbook {
 
 constexpr int kBlockThreads = 256;
+// On each multiprocessor. Unless it is told, ptxas spills registers to make room for more.
+constexpr int kLeastBlocks = 3;
 
 template <class Format>
 __device__ __forceinline__ RealOf<Format> get(const Tensor& tensor, int64_t offset) {
