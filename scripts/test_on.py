@@ -120,7 +120,7 @@ def on_arm(scratch: Path) -> Machine:
         "tests/sim/test_planted.py",
         "tests/sim/test_trace.py",
     ]
-    python = ("qemu-aarch64", "-cpu", "cortex-a72", str(prefix / "bin/python3.11"))
+    python = ("qemu-aarch64", "-cpu", "neoverse-n1", str(prefix / "bin/python3.11"))
     return Machine(environment, [*tests, "-n0", "-k", f"not ({left_out})"], python)
 
 
@@ -144,7 +144,7 @@ if __name__ == "__main__":
         sys.exit(f"Name one of: {', '.join(MACHINES)}.")
     with tempfile.TemporaryDirectory() as folder:
         machine = MACHINES[name](Path(folder))
-        versions = "import sys, torch; print('Python', sys.version.split()[0], 'and torch', torch.__version__)"
+        versions = "import sys, torch; print(sys.version.split()[0], torch.__version__)"
         environment = (
             os.environ
             | {"OMP_WAIT_POLICY": "passive", "PYTHONPATH": str(ROOT / "lib")}

@@ -12,12 +12,15 @@ from opbook.toolchain.preprocessed import TOKEN
 
 CUDA = r"""
 __constant__ float taps[3] = {1, 2, 1}; __device__ int count, *last;
-template <int N> __global__ void __launch_bounds__(N * 2, 1) blur(const float* x, float* y = __null) {
-  extern __shared__ double all[]; alignas(16) __shared__ Pair<int, 2> a[N], b __attribute__((unused));
+template <int N> __global__ void __launch_bounds__(N * 2, 1)
+blur(const float* x, float* y = __null) {
+  extern __shared__ double all[];
+  alignas(16) __shared__ Pair<int, 2> a[N], b __attribute__((unused));
   auto f = [] __device__ (int i) { return i << 2; };
   printf("<<< __shared__ ;", '{');
 }
-void run(float* x) { if (x) ns::blur<(3 > 2)><<<1, dim3(2, 3), 0>>>(x, __null); table[0]<<<1, 1>>>(); }
+void run(float* x) { if (x) ns::blur<(3 > 2)><<<1, dim3(2, 3), 0>>>(x, __null);
+  table[0]<<<1, 1>>>(); }
 """
 WORDS = sorted({*TOKEN.findall(CUDA), "\n", "#", "\\", '"', "'", 'R"(', "operator", "é", "\0"})
 
