@@ -33,10 +33,9 @@ class Contest:
         inputs = [tensor.detach().requires_grad_(backward) for tensor in self.inputs]
         if not backward:
             return lambda: [function(*inputs)]
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
-            output = self.ours(*self.inputs)
-            upstream = torch.empty_like(output).copy_(torch.randn(output.shape))
+        output = self.ours(*self.inputs)
+        noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
+        upstream = torch.empty_like(output).copy_(noise)
         return lambda: [y := function(*inputs), *torch.autograd.grad(y, inputs, upstream)]
 
     def check(self, backward: bool) -> None:

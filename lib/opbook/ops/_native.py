@@ -62,14 +62,18 @@ def runs_cuda(tensor: Tensor) -> bool:
     return tensor.is_cuda or current_backend() == "sim"
 
 
-def _describe(tensor: Tensor | None, device: torch.device, address: int | None = None) -> bytes:
-    if tensor is None:
-        return _ABSENT
+def _usable(tensor: Tensor, device: torch.device) -> Tensor:
     # `torch.ops.opbook` can be called without the operator's own checks, and must not crash then.
     if tensor.device != device or tensor.dtype not in _DTYPE_CODES:
         raise TypeError(f"a kernel on {device} cannot take {tensor.dtype} on {tensor.device}")
+    return tensor
+
+
+def _describe(tensor: Tensor | None, device: torch.device, address: int | None = None) -> bytes:
+    if tensor is None:
+        return _ABSENT
     padding = (1,) * (4 - tensor.dim())
-    code = _DTYPE_CODES[tensor.dtype]
+    code = _DTYPE_CODES[_usable(tensor, device).dtype]
     address = address or tensor.data_ptr()
     return _TENSOR.pack(address, code, *padding, *tensor.shape, *padding, *tensor.stride())
 
@@ -149,7 +153,5 @@ class NativeKernels:
             ctypes.memmove(described, data, len(data))
             return [ctypes.addressof(described), ctypes.addressof(packed)]
 
-        for tensor in tensors:  # refuses a tensor on another device, before its memory is read
-            _describe(tensor, device)
-        present = {name: tensor for name, tensor in slots.items() if tensor is not None}
+        present = {name: _usable(t, device) for name, t in slots.items() if t is not None}
         return self._program.call(entry, present, describe_copies)
