@@ -120,7 +120,15 @@ def on_arm(scratch: Path) -> Machine:
         "tests/sim/test_planted.py",
         "tests/sim/test_trace.py",
     ]
-    python = ("qemu-aarch64", "-cpu", "neoverse-n1", str(prefix / "bin/python3.11"))
+    # qemu keeps a record of every page, even of the terabytes that the simulator only reserves.
+    python = (
+        "prlimit",
+        f"--as={2**38}",
+        "qemu-aarch64",
+        "-cpu",
+        "neoverse-n1",
+        str(prefix / "bin/python3.11"),
+    )
     return Machine(environment, [*tests, "-n0", "-k", f"not ({left_out})"], python)
 
 

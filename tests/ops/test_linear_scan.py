@@ -55,7 +55,7 @@ def test_a_long_half_precision_sum_is_kept_in_float32(kernels):
     assert linear_scan(ones, ones)[0, 0, -1] == 1024  # in bfloat16 it would stick at 256
 
 
-def test_the_gpus_reads_and_writes_are_coalesced():
+def test_simulated_reads_and_writes_are_coalesced():
     f = torch.rand(1, 2, 512)
     with opbook.trace() as trace:
         on("sim", linear_scan)(f, f.clone())
