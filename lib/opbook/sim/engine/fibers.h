@@ -68,7 +68,7 @@ inline char* reserve(size_t bytes, void* at = nullptr) {
 }
 
 inline bool make_usable(char* address, size_t bytes) {
-  return mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;
+  return bytes == 0 || mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;  // qemu refuses 0
 }
 
 struct Stack {
