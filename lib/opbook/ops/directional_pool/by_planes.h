@@ -30,6 +30,14 @@ struct Patches {
     if (direction.flip_columns) patch.column = columns - column - patch.columns;
     return patch;
   }
+
+  // What to fetch for this patch's sake. Where the rows of a band adjoin in memory, its pieces can
+  // each take one stretch of it.
+  Patch stretch_for(int64_t index) const {
+    const Patch patch = (*this)[index];
+    if (across == 1) return patch;
+    return {patch.row, patch.rows * patch.column, 1, patch.cells(), patch.backwards};
+  }
 };
 
 // One thread's work space.
@@ -50,8 +58,9 @@ class PlaneSweeper {
     const Patches patches{job_.rows, job_.columns, job_.direction};
     for (int64_t index = 0; index < patches.count; ++index) {
       const Patch patch = patches[index];
-      const bool is_last = index + 1 == patches.count;
-      cells_.read(patch, patches[is_last ? 0 : index + 1], is_last * kLanes<V>);
+      const int64_t ahead = index + patches.across;  // in the next band, or the next group
+      const bool is_last = ahead >= patches.count;
+      cells_.read(patch, patches.stretch_for(ahead - is_last * patches.count), is_last * kLanes<V>);
       const int64_t swept = patches.columns_before(index);
       for (int64_t row = 0; row < patch.rows; row += kBand) sweep_band(patch, row, swept);
       cells_.write(patch);

@@ -22,6 +22,8 @@ class PatchInLanes {
     for (int field = 0; field < kInputs; ++field) lanes[field].read(patch, cells_[field]);
     for (int field = 0; field < kInputs + kOutputs; ++field)
       prefetchers_[field].aim(lanes[field], next, planes_on);
+    for (int field = 0; field < kOutputs; ++field)
+      is_wanted_[field] = lanes[kInputs + field].present();
   }
 
   void write(Patch patch) {
@@ -32,14 +34,19 @@ class PatchInLanes {
   // Runs the rule on one cell, after `done` others.
   OPBOOK_INLINE State step(Direction direction, int64_t cell, int64_t done, State left, State up,
                            State diagonal) {
-    unrolled<kInputs + kOutputs>([&](int field) OPBOOK_FLAT { prefetchers_[field](done); });
+    unrolled<kInputs + 1>([&](int field) OPBOOK_FLAT { prefetchers_[field](done); });
     typename Rule<V>::In in;
     typename Rule<V>::Out out;
     unrolled<kInputs>([&](int field) OPBOOK_FLAT { member<V>(in, field) = cells_[field][cell]; });
     const State first = choose(direction.first_is_diagonal, diagonal, left);
     const State second = choose(direction.second_is_diagonal, diagonal, up);
     const State state = Rule<V>::step(in, out, first, second, diagonal);
-    unrolled<kOutputs>([&](int field) OPBOOK_FLAT { cells_[field][cell] = member<V>(out, field); });
+    unrolled<kOutputs>([&](int field) OPBOOK_FLAT {
+      // With the test here, the compiler also skips the work for an output that is absent.
+      if (field > 0 && !is_wanted_[field]) return;
+      if (field > 0) prefetchers_[kInputs + field](done);
+      cells_[field][cell] = member<V>(out, field);
+    });
     return state;
   }
 
@@ -58,6 +65,7 @@ class PatchInLanes {
   }
 
  private:
+  bool is_wanted_[kOutputs];
   typename Lanes<V>::Prefetcher prefetchers_[kInputs + kOutputs];
   V cells_[Job<Rule>::kFields][kPatchCells];  // a cell's outputs replace its inputs
 };
