@@ -26,6 +26,8 @@ def write_json(path: Path, machine: Mapping[str, object], results: Results) -> N
 
 def write_chart(path: Path, title: str, results: Results) -> bool:
     """Draw each timed case against its limit. Return False if there was none to draw."""
+    from matplotlib.ticker import LogLocator
+
     from opbook.viz.picture import BLUE, GREEN, VERMILION, new_figure
 
     rows = [
@@ -43,9 +45,10 @@ def write_chart(path: Path, title: str, results: Results) -> bool:
     styles = {"opbook": (BLUE, "o"), "PyTorch": (VERMILION, "s"), "torch.compile": (GREEN, "^")}
     points: dict[str, list[tuple[float, int]]] = {}
     for row, (_, result) in enumerate(rows):
-        for name in result.times.keys() - {"limit"}:
+        limit = result.times.get("add", result.times["limit"])  # an addition is no peer
+        for name in result.times.keys() - {"limit", "add"}:
             who = {"ours": "opbook", "compiled": "torch.compile"}.get(name, "PyTorch")
-            points.setdefault(who, []).append((result.times[name] / result.times["limit"], row))
+            points.setdefault(who, []).append((result.times[name] / limit, row))
     for who in filter(points.__contains__, styles):
         across, down = zip(*points[who], strict=True)
         axes.scatter(
@@ -62,7 +65,9 @@ def write_chart(path: Path, title: str, results: Results) -> bool:
         range(len(rows)), [what + " (missed)" * (not r.is_met) for what, r in rows], size=8
     )
     axes.set_ylim(len(rows) - 0.3, -0.7)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.grid(color="#e8e8e8")
     figure.suptitle(title, size=10)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
