@@ -100,10 +100,15 @@ def test_a_fault_in_a_header_is_given_the_line_that_led_there(tmp_path):
 
 def interrupted(call):
     timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
-        call()
-    timer.join()
+    # A shell's background job starts with this signal ignored, and the call would never end.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        timer.start()
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        timer.join()
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("is_empty", [False, True])
