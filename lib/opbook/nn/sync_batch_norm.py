@@ -20,6 +20,7 @@ class SyncBatchNorm(_BatchNorm):
     In training, the ranks of `process_group` normalize with the statistics of their joined batch.
     Shards may be uneven or empty. In eval mode, or with one process, it is plain batch norm.
 
+    >>> import torch
     >>> SyncBatchNorm(1, eps=0)(torch.tensor([[1.0], [5.0]])).tolist()
     [[-1.0], [1.0]]
     """
