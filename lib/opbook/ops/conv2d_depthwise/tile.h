@@ -24,7 +24,6 @@ class Lookahead {
   }
 
  private:
-  static constexpr int64_t kCacheLine = 64;
   uintptr_t next_ = 0;
   int64_t lines_ = 0;
 };

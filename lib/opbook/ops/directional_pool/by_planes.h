@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "patch.h"
 
@@ -48,23 +49,24 @@ class PlaneSweeper {
  public:
   explicit PlaneSweeper(const Job<Rule>& job) : job_(job), above_(new State[job.columns]) {}
 
-  void sweep(int64_t group) {
+  void begin(int64_t group) {
     const int64_t first = group * kLanes<V>;
     for (int field = 0; field < job_.kCount; ++field) {
       cells_.lanes[field].take_planes(job_[field], first, least(kLanes<V>, job_.planes - first));
     }
     for (int64_t column = 0; column < job_.columns; ++column) above_[column] = State{};
+  }
 
-    const Patches patches{job_.rows, job_.columns, job_.direction};
-    for (int64_t index = 0; index < patches.count; ++index) {
-      const Patch patch = patches[index];
-      const int64_t ahead = index + patches.across;  // in the next band, or the next group
-      const bool is_last = ahead >= patches.count;
-      cells_.read(patch, patches.stretch_for(ahead - is_last * patches.count), is_last * kLanes<V>);
-      const int64_t swept = patches.columns_before(index);
-      for (int64_t row = 0; row < patch.rows; row += kBand) sweep_band(patch, row, swept);
-      cells_.write(patch);
-    }
+  // After its last patch, this sweeper will begin `groups_on` groups further on.
+  void sweep_patch(const Patches& patches, int64_t index, int64_t groups_on) {
+    const Patch patch = patches[index];
+    const int64_t ahead = index + patches.across;  // in the next band, or the next group
+    const bool is_last = ahead >= patches.count;
+    cells_.read(patch, patches.stretch_for(ahead - is_last * patches.count),
+                is_last * groups_on * kLanes<V>);
+    const int64_t swept = patches.columns_before(index);
+    for (int64_t row = 0; row < patch.rows; row += kBand) sweep_band(patch, row, swept);
+    cells_.write(patch);
   }
 
  private:
@@ -104,5 +106,22 @@ class PlaneSweeper {
   State edge_[kBand + 1];           // what a piece of a long band leaves for the next piece
   PatchInLanes<Rule, V> cells_;
 };
+
+// In channels-last memory, neighbouring groups of planes share cache lines. They take each patch in
+// turn, while it is in the cache.
+template <template <class> class Rule, class V>
+void sweep_groups(const Job<Rule>& job, int64_t begin, int64_t end) {
+  const int64_t together = job[0].stride[1] == 1 ? 2 * Lanes<V>::kVectorsALine : 1;
+  std::vector<std::unique_ptr<PlaneSweeper<Rule, V>>> sweepers(least(together, end - begin));
+  for (auto& sweeper : sweepers) sweeper = std::make_unique<PlaneSweeper<Rule, V>>(job);
+  const Patches patches{job.rows, job.columns, job.direction};
+  for (int64_t first = begin; first < end; first += together) {
+    const int64_t count = least(together, end - first);
+    for (int64_t at = 0; at < count; ++at) sweepers[at]->begin(first + at);
+    for (int64_t index = 0; index < patches.count; ++index) {
+      for (int64_t at = 0; at < count; ++at) sweepers[at]->sweep_patch(patches, index, together);
+    }
+  }
+}
 
 }  // namespace opbook::pooling

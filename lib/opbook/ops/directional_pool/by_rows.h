@@ -77,4 +77,10 @@ class RowSweeper {
   Cells cells_;
 };
 
+template <template <class> class Rule, class V>
+void sweep_planes(const Job<Rule>& job, int64_t begin, int64_t end) {
+  const auto sweeper = std::make_unique<RowSweeper<Rule, V>>(job);
+  for (int64_t plane = begin; plane < end; ++plane) sweeper->sweep(plane);
+}
+
 }  // namespace opbook::pooling

@@ -7,14 +7,11 @@
 
 namespace opbook::pooling {
 
-template <class Sweeper, class Job>
-void share_out(const Job& job, int64_t items) {
+template <class Job>
+void share_out(const Job& job, int64_t items, void (*sweep)(const Job&, int64_t, int64_t)) {
   constexpr int64_t kCellsWorthAThread = 16384;
   const int64_t grain = ceil_div(kCellsWorthAThread, ceil_div(job.elements(), items));
-  parallel_for(items, grain, [&](int64_t begin, int64_t end) {
-    const auto sweeper = std::make_unique<Sweeper>(job);
-    for (int64_t item = begin; item < end; ++item) sweeper->sweep(item);
-  });
+  parallel_for(items, grain, [&](int64_t begin, int64_t end) { sweep(job, begin, end); });
 }
 
 template <template <class> class Rule, class Real>
@@ -26,8 +23,8 @@ void sweep(const Job<Rule>& job, void* /* stream */) {
   const double by_planes = 1.0 * ceil_div(groups, threads) * job.rows * job.columns;
   const double by_rows = 2.0 * ceil_div(job.planes, threads) * ceil_div(job.rows, kLanes<V>) *
                          (job.columns + 6 * kLanes<V>);
-  by_rows < by_planes ? share_out<RowSweeper<Rule, V>>(job, job.planes)
-                      : share_out<PlaneSweeper<Rule, V>>(job, groups);
+  by_rows < by_planes ? share_out(job, job.planes, sweep_planes<Rule, V>)
+                      : share_out(job, groups, sweep_groups<Rule, V>);
 }
 
 }  // namespace opbook::pooling

@@ -34,7 +34,12 @@ class PatchInLanes {
   // Runs the rule on one cell, after `done` others.
   OPBOOK_INLINE State step(Direction direction, int64_t cell, int64_t done, State left, State up,
                            State diagonal) {
-    unrolled<kInputs + 1>([&](int field) OPBOOK_FLAT { prefetchers_[field](done); });
+    if (uint64_t(done) % Lanes<V>::kVectorsALine == 0) {
+      unrolled<kInputs + kOutputs>([&](int field) OPBOOK_FLAT {
+        if (field > kInputs && !is_wanted_[field > kInputs ? field - kInputs : 0]) return;
+        prefetchers_[field](uint64_t(done) / Lanes<V>::kVectorsALine);
+      });
+    }
     typename Rule<V>::In in;
     typename Rule<V>::Out out;
     unrolled<kInputs>([&](int field) OPBOOK_FLAT { member<V>(in, field) = cells_[field][cell]; });
@@ -44,7 +49,6 @@ class PatchInLanes {
     unrolled<kOutputs>([&](int field) OPBOOK_FLAT {
       // With the test here, the compiler also skips the work for an output that is absent.
       if (field > 0 && !is_wanted_[field]) return;
-      if (field > 0) prefetchers_[kInputs + field](done);
       cells_[field][cell] = member<V>(out, field);
     });
     return state;

@@ -24,6 +24,8 @@ class Lanes {
   static constexpr int kWidth = kLanes<V>;
 
  public:
+  static constexpr int kVectorsALine = kCacheLine / sizeof(V);
+
   void take_planes(const Tensor& tensor, int64_t first, int64_t count) {
     place(tensor, count, 0, [&](int64_t lane) { return tensor.plane_offset(first + lane); });
   }
@@ -72,7 +74,7 @@ class Lanes {
   }
 
   // The hardware cannot follow this many streams, so a kernel asks for its next patch while it
-  // works, one cache line a call. As many calls as the patch has cells cover it.
+  // works, one cache line a call. A call for every `kVectorsALine` cells covers it.
   class Prefetcher {
    public:
     void aim(const Lanes& group, Patch patch, int64_t planes_on) {
@@ -81,12 +83,12 @@ class Lanes {
       const bool is_wanted = tensor.data && group.is_one_run(patch) && !group.shared_;
       const int64_t bytes = is_wanted ? size_of(tensor.dtype) : 0, step = tensor.stride[3];
       const int64_t first = group.start_of(patch) + planes_on * tensor.stride[1] +
-                            (patch.backwards ? (patch.cells() - kWidth) * step : 0);
+                            (patch.backwards ? (patch.cells() - kRound) * step : 0);
       const uintptr_t start =
           reinterpret_cast<uintptr_t>(is_wanted ? tensor.data : this) + first * bytes;
       for (int lane = 0; lane < kWidth; ++lane)
         next_[lane] = start + (is_wanted ? group.lines_[lane] : 0);
-      advance_ = (patch.backwards ? -kWidth : kWidth) * step * bytes;
+      advance_ = (patch.backwards ? -kRound : kRound) * step * bytes;
     }
 
     OPBOOK_INLINE void operator()(uint64_t call) {
@@ -95,6 +97,7 @@ class Lanes {
     }
 
    private:
+    static constexpr int kRound = kWidth * kVectorsALine;  // the cells that kWidth calls cover
     uintptr_t next_[kWidth];
     int64_t advance_;
   };
@@ -108,8 +111,11 @@ class Lanes {
       interleaved_ &= offset_[lane] == offset_[0] + lane;
       shared_ &= offset_[lane] == offset_[0];
     }
+    // In channels-last memory a cache line holds one cell of several groups, which share the work.
+    const int64_t share = offset_[0] / kWidth % kVectorsALine;
     for (int lane = 0; lane < kWidth; ++lane) {
-      const int64_t offset = interleaved_ ? offset_[0] + lane * tensor.stride[3] : offset_[lane];
+      const int64_t cell = lane * kVectorsALine + share;
+      const int64_t offset = interleaved_ ? offset_[0] + cell * tensor.stride[3] : offset_[lane];
       lines_[lane] = offset * size_of(tensor.dtype);
     }
   }
@@ -220,7 +226,7 @@ class Lanes {
 
   const Tensor* tensor_;
   int64_t offset_[kWidth], count_, lean_;
-  int64_t lines_[kWidth];  // in bytes: the cache lines that hold the first kWidth cells
+  int64_t lines_[kWidth];  // in bytes: the first cache lines to fetch
   bool interleaved_, shared_;
 };
 

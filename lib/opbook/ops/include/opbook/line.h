@@ -49,8 +49,22 @@ OPBOOK_INLINE void along_row(int64_t length, int64_t step, const Body& body) {
 }
 
 constexpr int mirrored(int lane, int lanes) { return lanes - 1 - lane; }
-// For two vectors that overlap by one element.
-constexpr int every_other(int lane, int lanes) { return 2 * lane + (2 * lane >= lanes); }
+// Every other element of two vectors that overlap by one. AVX2 is slow to cross its halves, so the
+// first step stays within 16 bytes, and the second moves 8 at a time.
+template <int block>
+constexpr int pick_within(int lane, int lanes) {
+  const int is_second = lane % block >= block / 2;
+  return is_second * (lanes + 1) + lane / block * block + lane % (block / 2) * 2;
+}
+template <int half_block>
+constexpr int put_in_order(int lane, int lanes) {
+  const int piece = lane / half_block, pieces = lanes / half_block;
+  return (piece * 2 % pieces + piece * 2 / pieces) * half_block + lane % half_block;
+}
+template <class V, int block = 16 / sizeof(Element<V>)>
+OPBOOK_INLINE V every_other(V a, V b) {
+  return rearrange<put_in_order<block / 2>>(rearrange<pick_within<block>>(a, b));
+}
 // The reverse, for one of the two. The gaps keep the lanes of the other vector.
 template <int half>
 constexpr int spread(int lane, int lanes) {
@@ -102,8 +116,8 @@ class Line {
       fill([&](int64_t at) OPBOOK_FLAT { return load<Format, V>(data_ + at); });
     } else if (step_ == 2 && length_ >= kWidth) {
       fill([&](int64_t at) OPBOOK_FLAT {
-        return rearrange<every_other>(load<Format, V>(data_ + 2 * at),
-                                      load<Format, V>(data_ + 2 * at + kWidth - 1));
+        return every_other(load<Format, V>(data_ + 2 * at),
+                           load<Format, V>(data_ + 2 * at + kWidth - 1));
       });
     } else {
       for (int64_t at = 0; at < length_; ++at) to[at] = load<Format, One>(data_ + at * step_)[0];

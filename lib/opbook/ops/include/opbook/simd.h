@@ -21,6 +21,8 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
+constexpr int kCacheLine = 64;
+
 template <class T, int Lanes>
 struct VectorOf {
   typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
@@ -91,21 +93,34 @@ OPBOOK_INLINE V lane_numbers() {
 }
 
 // Exchanges a's odd-numbered blocks of lanes with b's even-numbered ones.
-template <int Block, class V, int... lane>
-OPBOOK_INLINE void exchange(V& a, V& b, std::integer_sequence<int, lane...>) {
-  const V even = shuffle<(lane & Block ? kLanes<V> + lane - Block : lane)...>(a, b);
-  b = shuffle<(lane & Block ? kLanes<V> + lane : lane + Block)...>(a, b);
-  a = even;
+template <int block, int half>
+constexpr int exchanged(int lane, int lanes) {
+  return lane & block ? lanes + lane - block * !half : lane + block * half;
+}
+
+// Interleaves the lower or the upper halves of a's and b's blocks.
+template <int block, int half>
+constexpr int zipped(int lane, int lanes) {
+  return lane % 2 * lanes + lane / block * block + (half * block + lane % block) / 2;
 }
 
 // Transposes a square of vectors: swap its off-diagonal quarters, then do so inside each quarter.
-template <class V, int Block = kLanes<V> / 2>
+// Within 16 bytes a zip does as well, and is one instruction on every CPU.
+template <class V, int distance = kLanes<V> / 2>
 OPBOOK_INLINE void transpose(V* rows) {
+  constexpr int kZipped = 16 / sizeof(Element<V>);
   unrolled<kLanes<V>>([&](int row) OPBOOK_FLAT {
-    if (row & Block) return;
-    exchange<Block>(rows[row], rows[row + Block], std::make_integer_sequence<int, kLanes<V>>{});
+    if (row & distance) return;
+    const V a = rows[row], b = rows[row + distance];
+    if constexpr (distance < kZipped) {
+      rows[row] = rearrange<zipped<kZipped, 0>>(a, b);
+      rows[row + distance] = rearrange<zipped<kZipped, 1>>(a, b);
+    } else {
+      rows[row] = rearrange<exchanged<distance, 0>>(a, b);
+      rows[row + distance] = rearrange<exchanged<distance, 1>>(a, b);
+    }
   });
-  if constexpr (Block > 1) transpose<V, Block / 2>(rows);
+  if constexpr (distance > 1) transpose<V, distance / 2>(rows);
 }
 
 // A format says how a dtype is stored (`Bits`), and converts it to and from numbers to compute on.
