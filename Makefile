@@ -19,19 +19,28 @@ export PYTHONPATH := $(CURDIR)/lib
 PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest $(SIDE_BY_SIDE)
 SIDE_BY_SIDE = $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses $(WORKERS))
 WORKERS := 4
+# Adds an extra that a learner does not need to .venv.
+ADD = $(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[$(1)]')
+COURSE := my-course
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: lab test test-full test-clang test-gpu fuzz lint check-cuda check-link bench notebooks setup
+.PHONY: lab test test-full test-browser test-clang test-gpu fuzz lint check-cuda check-link
+.PHONY: bench notebooks site setup
 
 lab: $(READY)
-	$(PYTHON) -m opbook course my-course
-	$(PYTHON) -m jupyterlab my-course $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(PYTHON) -m opbook course "$(COURSE)"
+	$(PYTHON) -m jupyterlab "$(COURSE)" $(if $(filter 0,$(shell id -u)),--allow-root)
 
 test: $(READY)
 	$(PYTEST) --dist loadfile --nbval tests notebooks
 
 test-full: $(READY)
+	$(call ADD,grading)
 	$(PYTEST) --full tests
+
+test-browser: $(READY)
+	$(call ADD,browser)
+	$(PYTHON) -m pytest --browser tests/browser
 
 test-clang: $(READY)
 	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/loading tests/ops/test_in_the_simulator.py
@@ -65,11 +74,15 @@ check-link:
 	TORCH_EXTENSIONS_DIR="$$scratch" "$$scratch/bin/python" scripts/compile_cuda.py --link
 
 bench: $(READY)
-	$(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[bench]')
+	$(call ADD,bench)
 	$(PYTHON) -m opbook bench --out build/bench
 
 notebooks: $(READY)
 	$(PYTHON) scripts/refresh_notebooks.py
+
+site: $(READY)
+	$(call ADD,site)
+	$(PYTHON) -m sphinx --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
 
 setup: $(READY)
 
