@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 from opbook import BuildError, load_cuda
-from opbook.course.exercises import lessons_folder, read_lesson
+from opbook.course.notebooks import all_lessons, read_notebook
 from opbook.toolchain import Recipe, build_library
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -50,8 +50,8 @@ def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
     for top, job in (("lib", operator), ("tests", cell)):
         for source in sorted((ROOT / top).rglob("*.cu")):
             yield str(source.relative_to(ROOT)), functools.partial(job, source)
-    for lesson in sorted(lessons_folder().glob("*.ipynb")):
-        for number, content in enumerate(read_lesson(lesson)["cells"]):
+    for lesson in all_lessons():
+        for number, content in enumerate(read_notebook(lesson)["cells"]):
             magic, newline, text = content["source"].partition("\n")
             if magic.startswith("%%cuda"):
                 yield f"{lesson.name}, cell {number}", functools.partial(cell, newline + text)

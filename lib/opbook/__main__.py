@@ -1,6 +1,7 @@
 """The `opbook` command."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ import torch
 
 from opbook import BuildError, bench, doctor
 from opbook.course.edition import write_course
-from opbook.course.exercises import CourseError, show_exercise
+from opbook.course.exercises import show_exercise
+from opbook.course.notebooks import CourseError, all_lessons, choose
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
@@ -29,9 +31,14 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
 
 
 def _course(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
-    for change in write_course(options.folder.expanduser()):
+    notebooks = choose(options.lessons) or all_lessons()
+    for change in write_course(options.folder.expanduser(), notebooks, options.assignment):
         print(change)
-    print(f"The course is in {options.folder}. Begin with 00_start_here.ipynb.")
+    if options.assignment is None:
+        print(f"The course is in {options.folder}. Begin with {notebooks[0].stem}.ipynb.")
+    else:
+        command = shlex.join(["nbgrader", "generate_assignment", options.assignment])
+        print(f"Next, in {options.folder}, run: {command}")
     return True
 
 
@@ -56,6 +63,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     command = commands.add_parser("course", help="write or update your own copy of the lessons")
     command.add_argument("folder", type=Path, metavar="DIR")
+    command.add_argument(
+        "lessons",
+        nargs="*",
+        metavar="LESSON",
+        help="a number, a range such as 07-13, or a notebook of your own; default every lesson",
+    )
+    command.add_argument(
+        "--assignment", metavar="NAME", help="write them solved, as an assignment for nbgrader"
+    )
     command.set_defaults(run=_course)
 
     command = commands.add_parser("exercise", help="print an exercise's skeleton or solution")

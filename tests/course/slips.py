@@ -58,6 +58,12 @@ WRONG_ANSWERS = {
     "13-shift": [("__syncthreads();", ""), ("__syncthreads();", "if (t < n) __syncthreads();")],
     "13-summed-area": [("__syncthreads();", ""), ("j += blockDim.x", "j += W")],
     "13-warping": [("(W + 7) / 8", "W / 8"), ("cell == 0 ? 0 : INFINITY", "0")],
+    "14-fake": [
+        ("(H + 1) // 2", "H // 2"),
+        ("x.new_empty(*planes, (H + 1) // 2, (W + 1) // 2)", "torch.empty_like(x[..., ::2, ::2])"),
+    ],
+    "14-formula": [("grad_y * ctx.rate * y", "grad_y * y"), (", None", "")],
+    "14-vmap": [("movedim(axis, 0)", "transpose(axis, 0)")],
     "15-running": [
         ("(counts.sum() - 1)", "counts.sum()"),
         ("(counts * means).sum() / counts.sum()", "means.mean()"),
@@ -88,6 +94,7 @@ BROKEN_KERNELS = {
     "11_linear_scan": ("f[at] * state + z[at]", "f[at] * (state + z[at])"),
     "12_parallel_scan": ("sum += gate * state;", "sum += state;"),
     "13_wavefronts": ("m == left ? 1 : 2", "m == up ? 2 : 1"),
+    "14_ship_your_operator": ("grad_x[cell] *= 1 - guide[cell];", ""),
     "15_sync_batch_norm": (
         "result[1] = mean, result[2] = squares",
         "result[1] = mean, result[2] = squares / n",

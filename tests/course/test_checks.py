@@ -76,3 +76,51 @@ def test_a_kernels_fault_fails_the_check_with_its_line():
     kernel = opbook.load_cuda("\n__global__ void f(char* y) { *y = 0; }").f
     with pytest.raises(opbook.VerificationError, match="null-pointer in `f`, line 2"):
         run(lambda x: kernel[1, 1](None))
+
+
+def cube_with(backward):
+    class Cube(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x * x
+
+        @staticmethod
+        def backward(ctx, grad_y):
+            return backward(*ctx.saved_tensors, grad_y)
+
+    return Cube.apply
+
+
+def backward(x, grad_y):
+    raise NotImplementedError
+
+
+def graded(answer, **settings):
+    credit = {"full": 4, "forward": 1, "gradients": 2.5}
+    return check("it", answer, lambda x: x**3, ["N C"], **{"credit": credit} | settings)
+
+
+@pytest.mark.parametrize(
+    ("answer", "points", "said"),
+    [
+        (cube_with(lambda x, g: 3 * x * x * g), 4, "it: passed\n"),
+        (lambda x: (x.view(-1) ** 3).view(x.shape), 2.5, "it: 2.5 of 4 points. At level full"),
+        (cube_with(lambda x, g: 3 * x * x), 1, "it: 1 of 4 points. At level gradients"),
+        (cube_with(backward), 1, "it: not attempted in backward"),
+        (blank, 0, "it: not attempted\n"),
+    ],
+)
+def test_credit_is_that_of_the_highest_level_passed(answer, points, said, capsys):
+    assert graded(answer) == points
+    assert said in capsys.readouterr().out
+
+
+def test_no_credit_raises_and_so_does_a_ladder_that_makes_no_sense():
+    with pytest.raises(opbook.VerificationError):
+        graded(torch.square)
+    for credit in ({}, {"backward": 1}, {"forward": 2, "full": 1}, {"forward": 0}):
+        with pytest.raises(ValueError, match="credit must give"):
+            graded(blank, credit=credit)
+    with pytest.raises(ValueError, match="leave out `level`"):
+        graded(blank, level="full")

@@ -7,9 +7,12 @@ import nbformat
 import pytest
 
 from opbook.__main__ import main
-from opbook.course import edition, exercises
+from opbook.course import notebooks
 from opbook.course.edition import write_course
-from opbook.course.exercises import CourseError, skeleton_of, solutions
+from opbook.course.exercises import skeleton_of, solutions
+from opbook.course.notebooks import CourseError
+from tests.course import saving
+from tests.helpers import ROOT
 
 FIRST, SECOND = "00_start_here.ipynb", "01_first_operator.ipynb"
 
@@ -17,8 +20,8 @@ FIRST, SECOND = "00_start_here.ipynb", "01_first_operator.ipynb"
 @pytest.fixture
 def lessons(tmp_path, monkeypatch):
     """A copy of the solved lessons, for a test to publish new versions in."""
-    copy = shutil.copytree(exercises.lessons_folder(), tmp_path / "lessons")
-    monkeypatch.setattr(edition, "lessons_folder", lambda: copy)
+    copy = shutil.copytree(notebooks.lessons_folder(), tmp_path / "lessons")
+    monkeypatch.setattr(notebooks, "lessons_folder", lambda: copy)
     return copy
 
 
@@ -52,7 +55,8 @@ def test_the_edition_is_valid_and_holds_no_solution(course):
             assert f"`{name}`" in task.source and "<summary>Hint 1" in task.source
             assert "YOUR CODE HERE" in answer.source
             assert f'"{name}"' in checked.source and checked.metadata.nbgrader.points > 0
-    assert len(set(names)) == len(names)
+    assert len(set(names)) == len(names) >= 45
+    assert "exercises passed" not in (course / FIRST).read_text()
 
 
 def test_the_stub_follows_the_cells_language():
@@ -107,10 +111,7 @@ def test_what_cannot_be_done_is_refused_before_anything_changes(course, lessons)
         list(write_course(course / FIRST))
     revise(lessons / FIRST, "newer")
     (lessons / SECOND).write_text("{")
-    with pytest.raises(CourseError, match=f"{SECOND} is not a whole notebook"):
-        list(write_course(course))
-    (lessons / SECOND).write_text(json.dumps({"metadata": {"opbook": {"format": 2}}, "cells": []}))
-    with pytest.raises(CourseError, match="has format 2"):
+    with pytest.raises(CourseError, match=f"Cannot read .*{SECOND}"):
         list(write_course(course))
     assert contents(course) == before
 
@@ -124,3 +125,99 @@ def test_the_commands(tmp_path, capsys):
         assert capsys.readouterr().out == expected + "\n"
     assert main(["exercise", "00-sum"]) == 1
     assert "There are: 00-gate, 00-running-sum" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "numbers"),
+    [(["7"], ["07"]), (["00", "11-13", "12"], ["00", "11", "12", "13"]), ([FIRST[:-6]], ["00"])],
+)
+def test_a_choice_of_lessons(tmp_path, names, numbers):
+    assert main(["course", str(tmp_path), *names]) == 0
+    assert sorted(path.name[:2] for path in tmp_path.glob("*.ipynb")) == numbers
+
+
+@pytest.mark.parametrize(
+    "words", [["17"], ["9-7"], ["missing.ipynb"], ["0", "--assignment", "../x"], ["--assignment="]]
+)
+def test_a_bad_choice_writes_nothing(tmp_path, capsys, words):
+    assert main(["course", str(tmp_path), *words]) == 1
+    assert (
+        not contents(tmp_path)
+        and words[-1].removeprefix("--assignment=") in capsys.readouterr().err
+    )
+
+
+@pytest.fixture
+def homework():
+    return json.loads((ROOT / "examples" / "homework.ipynb").read_bytes())
+
+
+@pytest.fixture
+def hand_out(tmp_path):
+    """Saves an instructor's notebook, and returns the students' copy of it."""
+
+    def run(content):
+        (own := tmp_path / "Übung 1.ipynb").write_bytes(content)
+        try:
+            list(write_course(tmp_path / "out", [own]))
+        finally:
+            assert own.read_bytes() == content
+        return nbformat.read(tmp_path / "out" / own.name, as_version=4)
+
+    return run
+
+
+@pytest.mark.parametrize("save", saving.HARMLESS)
+def test_an_instructors_notebook_however_it_was_saved(homework, hand_out, save, tmp_path):
+    (tmp_path / "files" / "data").mkdir(parents=True)
+    (tmp_path / "files" / "data" / "table").write_text("1 2")
+    copy = hand_out(save(homework))
+    nbformat.validate(copy)
+    code = [cell.source for cell in copy.cells if cell.cell_type == "code"]
+    assert code[2].endswith('level="forward")') and "seed" not in "".join(code)
+    assert code[3].endswith('long n) {\n  // YOUR CODE HERE\n  throw "not attempted";\n}')
+    assert (tmp_path / "out" / "files" / "data" / "table").read_text() == "1 2"
+    assert list(write_course(tmp_path / "out", [tmp_path / "Übung 1.ipynb"])) == []
+
+
+@pytest.mark.parametrize("cause", saving.DAMAGED)
+def test_a_damaged_notebook_is_named_with_the_cause(homework, hand_out, cause, tmp_path):
+    with pytest.raises(CourseError, match=f"Übung 1.ipynb: .*{cause}"):
+        hand_out(saving.DAMAGED[cause](homework))
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda cells: cells.append(cells[3]), r"cell 12 \(cube\): An earlier cell has the same"),
+        (lambda cells: cells[3].update(metadata={}), "cell 4: It holds a solution, but"),
+        (lambda cells: cells[4].update(metadata={}), "cell 5: It holds hidden tests, but"),
+        (lambda cells: cells[4]["source"].pop(), "BEGIN HIDDEN TESTS has no END"),
+    ],
+)
+def test_a_slip_that_would_give_answers_away_is_refused(homework, hand_out, edit, message):
+    edit(homework["cells"])
+    with pytest.raises(CourseError, match=message):
+        hand_out(saving.plain(homework))
+
+
+def test_an_answer_in_words_is_removed_too(homework, hand_out):
+    grading = {"nbgrader": {"grade_id": "why", "solution": True, "grade": True}}
+    homework["cells"][0] |= {"metadata": grading, "source": "Because of the cache."}
+    assert hand_out(saving.plain(homework)).cells[0].source == "YOUR ANSWER HERE"
+
+
+def test_an_assignment_is_solved_and_keeps_the_instructors_settings(tmp_path):
+    (config := tmp_path / "nbgrader_config.py").write_text("# mine")
+    assert main(["course", str(tmp_path), "01", "--assignment", "week 1"]) == 0
+    assert "BEGIN SOLUTION" in (tmp_path / "source" / "week 1" / SECOND).read_text()
+    assert (tmp_path / "source" / "week 1" / "files" / "ncrelu.h").is_file()
+    [beside] = tmp_path.glob("nbgrader_config.new-*.py")
+    assert config.read_text() == "# mine" and "configure(c)" in beside.read_text()
+
+
+def test_two_notebooks_of_one_name_are_refused(tmp_path, homework):
+    (own := tmp_path / FIRST).write_bytes(saving.plain(homework))
+    with pytest.raises(CourseError, match=f"a second, different {FIRST}"):
+        list(write_course(tmp_path / "out", notebooks.choose(["0", str(own)])))

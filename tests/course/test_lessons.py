@@ -1,6 +1,7 @@
 """Long sweeps that run every lesson: unsolved, with wrong answers, and with a broken kernel."""
 
 import itertools
+import re
 import shutil
 
 import nbformat
@@ -9,13 +10,12 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 from opbook.course.edition import write_course
-from opbook.course.exercises import exercise_id, lessons_folder, skeleton_of, solutions
+from opbook.course.exercises import exercise_id, skeleton_of, solutions
+from opbook.course.notebooks import all_lessons, lessons_folder
 from opbook.toolchain.cache import cache_root
 from tests.course.slips import BROKEN_KERNELS, WRONG_ANSWERS
 
-every_lesson = pytest.mark.parametrize(
-    "path", sorted(lessons_folder().glob("*.ipynb")), ids=lambda path: path.stem
-)
+every_lesson = pytest.mark.parametrize("path", all_lessons(), ids=lambda path: path.stem)
 
 # A first cell that notes what each shown figure holds, and each call of torch's `load`.
 SPY = """
@@ -48,13 +48,30 @@ def execute(notebook, folder, **options):
     return NotebookClient(notebook, resources=resources, timeout=300, **options).execute()
 
 
+@pytest.fixture
+def folder(tmp_path):
+    """A place to run a lesson that has its files, and that no other test writes to."""
+    shutil.copytree(lessons_folder() / "files", tmp_path / "Zoë's course" / "files")
+    return tmp_path / "Zoë's course"
+
+
 def text_of(cell):
     return "".join(output.get("text", "") for output in cell.outputs)
 
 
 def test_every_exercise_and_lesson_has_its_slips():
     assert WRONG_ANSWERS.keys() == dict(solutions()).keys()
-    assert BROKEN_KERNELS.keys() == {path.stem for path in lessons_folder().glob("*.ipynb")}
+    assert BROKEN_KERNELS.keys() == {path.stem for path in all_lessons()}
+
+
+@every_lesson
+def test_a_lesson_names_its_prerequisites_and_is_on_the_map(path):
+    opening = nbformat.read(path, as_version=4).cells[0].source
+    [line] = [line for line in opening.splitlines() if line.startswith("**Before this:**")]
+    needed = re.findall(r"\]\((\w+\.ipynb)\)", line)
+    earlier = [lesson.name for lesson in all_lessons() if lesson < path]
+    assert set(needed) <= set(earlier) and bool(needed) == bool(earlier)
+    assert not earlier or f"]({path.name}) |" in all_lessons()[0].read_text(encoding="utf-8")
 
 
 @pytest.mark.full
@@ -85,7 +102,7 @@ def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monk
 
 @pytest.mark.full
 @every_lesson
-def test_only_the_solution_passes_each_check(path):
+def test_only_the_solution_passes_each_check(path, folder):
     notebook = nbformat.read(path, as_version=4)
     cells, expected = [], {}
     for answer, checked in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
@@ -100,7 +117,7 @@ def test_only_the_solution_passes_each_check(path):
         elif "nbgrader" not in answer.metadata:
             cells.append(answer)
     notebook.cells = cells
-    for index, cell in enumerate(execute(notebook, path.parent, allow_errors=True).cells):
+    for index, cell in enumerate(execute(notebook, folder, allow_errors=True).cells):
         errors = [
             output.ename for output in cell.get("outputs", []) if output.output_type == "error"
         ]
@@ -114,7 +131,7 @@ def test_only_the_solution_passes_each_check(path):
 
 @pytest.mark.full
 @every_lesson
-def test_a_lesson_fails_when_its_kernel_is_broken(path):
+def test_a_lesson_fails_when_its_kernel_is_broken(path, folder):
     notebook = nbformat.read(path, as_version=4)
     # Without the exercises, so that it is the lesson's own assertions that notice.
     notebook.cells = [cell for cell in notebook.cells if "nbgrader" not in cell.metadata]
@@ -122,19 +139,19 @@ def test_a_lesson_fails_when_its_kernel_is_broken(path):
     [kernel] = [c for c in notebook.cells if c.source.startswith("%%") and right in c.source]
     kernel.source = kernel.source.replace(right, wrong)
     with pytest.raises(CellExecutionError) as caught:
-        execute(notebook, path.parent)
+        execute(notebook, folder)
     assert caught.value.ename in ("AssertionError", "VerificationError")
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("number", ["00", "01", "08"])
-def test_checks_pass_where_the_worker_cannot_be_a_fork(number):
+def test_checks_pass_where_the_worker_cannot_be_a_fork(number, folder):
     """As on a Mac, or with a GPU: Python, C++ and CUDA answers have to survive being pickled."""
     [path] = lessons_folder().glob(f"{number}_*.ipynb")
     notebook = nbformat.read(path, as_version=4)
     no_fork = "import opbook; opbook.verification.isolation.can_fork = lambda: False"
     notebook.cells.insert(0, nbformat.v4.new_code_cell(no_fork))
-    cells = execute(notebook, path.parent).cells
+    cells = execute(notebook, folder).cells
     for answer, checked in itertools.pairwise(cells):
         if name := exercise_id(answer):
             assert text_of(checked) == f"{name}: passed\n"

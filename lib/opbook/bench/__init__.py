@@ -13,6 +13,7 @@ from opbook.bench import (
     builds,
     checker,
     densenet,
+    explorers,
     large,
     operators,
     pooling,
@@ -36,6 +37,7 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "verify": checker.run,
     "simulator": simulator.run,
     "builds": builds.run,
+    "explorers": explorers.run,
 }
 _SHARE_OF_BANDWIDTH = 0.7
 

@@ -10,6 +10,7 @@ from opbook.course.aids import (
 )
 from opbook.course.checks import check
 from opbook.course.exercises import show_exercise
+from opbook.course.progress import show_progress
 from opbook.course.ranks import on_ranks
 from opbook.toolchain.torch_load import torch_build_folder
 
@@ -19,6 +20,7 @@ __all__ = [
     "gradients_of",
     "on_ranks",
     "show_exercise",
+    "show_progress",
     "show_source",
     "time_each",
     "time_on_gpu",

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from opbook.course.exercises import NOT_ATTEMPTED
 from opbook.verification import Input, VerificationError, verify
+from opbook.verification.description import LEVELS
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARY = tuple(str(_PACKAGE / name) + os.sep for name in ("ops", "nn", "compat"))
@@ -64,6 +65,32 @@ class _Watch:
         return _refusing_calls(frozenset(filter(None, map(_mark, self._functions))))
 
 
+def _refusal(name: str, error: VerificationError) -> AssertionError | str:
+    """Return what to raise, or what to say of an answer that still has its stub."""
+    mishap = error._failure.mishap
+    if mishap and Delegated.__name__ in mishap.classes:
+        reason = mishap.text.partition(": ")[2].partition("\n")[0]
+        return AssertionError(f"{name}: not your own yet: {reason}.")
+    if mishap and ("NotImplementedError" in mishap.classes or NOT_ATTEMPTED in mishap.text):
+        return f"{name}: {NOT_ATTEMPTED}{' in backward' * ('in backward,' in mishap.text)}"
+    if error.kind in _ADVICE:
+        error.add_note(f"\n{_ADVICE[error.kind]}")
+    return error
+
+
+def _ladder(credit: Mapping[str, float], settings: Mapping[str, Any]) -> dict[str, float]:
+    ladder = {level: credit[level] for level in LEVELS if level in credit}
+    points = list(ladder.values())
+    if not ladder or ladder != credit or points != sorted(set(points)) or points[0] <= 0:
+        raise ValueError(
+            f"credit must give positive, rising points to levels of {', '.join(LEVELS)}, "
+            f"but got {credit!r}"
+        )
+    if "level" in settings:
+        raise ValueError("credit names the levels, so leave out `level`")
+    return ladder
+
+
 def check(
     name: str,
     answer: Callable[..., Any],
@@ -72,29 +99,38 @@ def check(
     *,
     without: Sequence[Callable[..., Any]] = (),
     timeout: float = 10,
+    credit: Mapping[str, float] | None = None,
     **settings: Any,
-) -> None:
+) -> float | None:
     """Say whether the exercise is passed or not attempted, or raise with what is wrong.
 
     The answer may not call the library's operators, `reference`, or anything in `without`. Other
     arguments are `opbook.verify`'s. Under nbgrader, "not attempted" raises too, and earns nothing.
+
+    With `credit`, such as `{"forward": 1, "full": 3}`, it returns the points of the highest level
+    that the answer passes, and prints what stopped it. nbgrader takes a cell's last value as its
+    mark.
     """
-    try:
-        watch = _Watch([reference, *without])
-        verify(answer, reference, inputs, isolate=True, timeout=timeout, _watch=watch, **settings)
-    except VerificationError as error:
-        mishap = error._failure.mishap
-        if mishap and Delegated.__name__ in mishap.classes:
-            reason = mishap.text.partition(": ")[2].partition("\n")[0]
-            raise AssertionError(f"{name}: not your own yet: {reason}.") from None
-        if not (
-            mishap and ("NotImplementedError" in mishap.classes or NOT_ATTEMPTED in mishap.text)
-        ):
-            if error.kind in _ADVICE:
-                error.add_note(f"\n{_ADVICE[error.kind]}")
-            raise
-        if os.environ.get("NBGRADER_EXECUTION"):
-            raise AssertionError(f"{name}: {NOT_ATTEMPTED}") from None
-        print(f"{name}: {NOT_ATTEMPTED}{' in backward' * ('in backward,' in mishap.text)}")
-    else:
+    settings |= {"isolate": True, "timeout": timeout, "_watch": _Watch([reference, *without])}
+    ladder = {settings.pop("level", "full"): 0.0} if credit is None else _ladder(credit, settings)
+    earned, refusal = 0.0, None
+    for level, points in ladder.items():
+        try:
+            verify(answer, reference, inputs, level=level, **settings)
+        except VerificationError as error:
+            refusal = _refusal(name, error)
+            break
+        earned = points
+
+    if refusal is None:
         print(f"{name}: passed")
+    elif earned:
+        print(f"{name}: {earned:g} of {max(ladder.values()):g} points. At level {level}:")
+        print(refusal, *getattr(refusal, "__notes__", []))
+    elif isinstance(refusal, AssertionError):
+        raise refusal
+    elif os.environ.get("NBGRADER_EXECUTION"):
+        raise AssertionError(refusal)
+    else:
+        print(refusal)
+    return None if credit is None else earned

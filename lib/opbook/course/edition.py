@@ -1,46 +1,63 @@
-"""Writes the student edition into a folder, and never over a learner's work."""
+"""Writes the student edition, or an nbgrader assignment, and never over anybody's work."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opbook.course.exercises import (
+from opbook.course.exercises import for_students
+from opbook.course.notebooks import (
     FORMAT,
     CourseError,
-    exercise_id,
-    lessons_folder,
-    read_lesson,
-    skeleton_of,
+    all_lessons,
+    notebook_bytes,
+    read_notebook,
 )
 
 # The digest of what was last delivered under each name. It tells an edited file from an old one.
 _RECORD = ".opbook.json"
 
+_NBGRADER_CONFIG = b"""from opbook.course.grading import configure
 
-def student_notebook(path: Path) -> bytes:
-    """Return the lesson without its solutions, or the outputs that came from them."""
-    notebook = read_lesson(path)
-    notebook["metadata"]["opbook"] = {"format": FORMAT}
-    for cell in notebook["cells"]:
-        if name := exercise_id(cell):
-            try:
-                cell["source"] = skeleton_of(cell["source"])
-            except CourseError as error:
-                raise CourseError(f"{path.name}, exercise {name}: {error}") from None
-        if cell["cell_type"] == "code" and "nbgrader" in cell["metadata"]:
-            cell["outputs"], cell["execution_count"] = [], None
-        cell["source"] = cell["source"].splitlines(keepends=True)
-    return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()
+c = get_config()
+configure(c)
+
+# The seconds that one cell may take, its builds included.
+c.Execute.timeout = 300
+"""
 
 
-def _edition() -> dict[str, bytes]:
-    lessons = lessons_folder()
-    files = {path.name: student_notebook(path) for path in sorted(lessons.glob("*.ipynb"))}
-    for path in sorted(lessons.glob("files/[!.]*.*")):
-        files[f"files/{path.name}"] = path.read_bytes()
-    return files
+def _files_of(path: Path, solved: bool) -> Iterator[tuple[str, bytes]]:
+    """Yield a notebook, and what lies in the `files` folder beside it."""
+    notebook = read_notebook(path)
+    try:
+        unsolved = for_students(notebook)
+    except CourseError as error:
+        raise CourseError(f"{path}, {error}") from None
+    yield f"{path.stem}.ipynb", notebook_bytes(notebook if solved else unsolved)
+    for file in sorted(path.parent.glob("files/**/*")):
+        name = file.relative_to(path.parent)
+        if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in name.parts):
+            yield name.as_posix(), file.read_bytes()
+
+
+def _edition(notebooks: Sequence[Path], assignment: str | None) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for path in notebooks:
+        for name, content in _files_of(path, solved=assignment is not None):
+            if files.setdefault(name, content) != content:
+                raise CourseError(f"{path} brings a second, different {name}: rename one")
+    if assignment is None:
+        return files
+    # nbgrader puts the name into patterns, and into file names that it splits at a plus sign.
+    if not re.fullmatch(r"\w([\w .-]*\w)?", assignment):
+        raise CourseError(
+            f"An assignment's name takes letters, digits, spaces and .-_ but got {assignment!r}"
+        )
+    sources = {f"source/{assignment}/{name}": content for name, content in files.items()}
+    return sources | {"nbgrader_config.py": _NBGRADER_CONFIG}
 
 
 def _digest(content: bytes) -> str:
@@ -87,12 +104,18 @@ def _deliver(target: Path, content: bytes, delivered: str | None) -> str | None:
     return f"kept your {target.name}; the newer version is {beside.name}"
 
 
-def write_course(folder: Path) -> Iterator[str]:
-    """Write or update the student edition in `folder`, and yield a line for each change."""
-    if folder.resolve() == lessons_folder():
+def write_course(
+    folder: Path, notebooks: Sequence[Path] = (), assignment: str | None = None
+) -> Iterator[str]:
+    """Write or update `notebooks`, or every lesson, in `folder`. Yield a line for each change.
+
+    With an `assignment`, the folder is an nbgrader course, and gets them solved as its source.
+    """
+    notebooks = notebooks or all_lessons()
+    if assignment is None and folder.resolve() in {path.resolve().parent for path in notebooks}:
         raise CourseError(f"{folder} holds the solved lessons: choose another folder")
-    files = _edition()
     try:
+        files = _edition(notebooks, assignment)
         delivered = _read_record(folder)
         for name, content in files.items():
             if change := _deliver(folder / name, content, delivered.get(name)):

@@ -1,51 +1,21 @@
 """Exercises as the lessons hold them, solved and in nbgrader's format, and their skeletons."""
 
-import json
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from opbook.course.aids import Listing
+from opbook.course.notebooks import Cell, CourseError, Notebook, all_lessons, read_notebook
 
-#: The version of what opbook adds to a notebook, kept in its metadata as `opbook.format`.
-FORMAT = 1
 #: What an unfinished C++ or CUDA answer fails with.
 NOT_ATTEMPTED = "not attempted"
-
-Notebook = dict[str, Any]
-Cell = dict[str, Any]
+#: A cell with this tag shows the state of its reader's work, so its outputs are not handed out.
+PERSONAL = "personal"
 
 _STUBS = {
     "python": ["# YOUR CODE HERE", "raise NotImplementedError"],
     "cpp": ["// YOUR CODE HERE", f'throw "{NOT_ATTEMPTED}";'],
     "cuda": ["// YOUR CODE HERE", f'assert(!"{NOT_ATTEMPTED}");'],  # a kernel cannot throw
 }
-
-
-class CourseError(ValueError):
-    """A lesson, an exercise or a course folder cannot be used. The text says which, and why."""
-
-
-def lessons_folder() -> Path:
-    folder = Path(__file__).resolve().parents[3] / "notebooks"
-    if not (folder / "00_start_here.ipynb").is_file():
-        raise CourseError(
-            "The lessons come with a clone of opbook: install with `pip install -e .`"
-        )
-    return folder
-
-
-def read_lesson(path: Path) -> Notebook:
-    try:
-        notebook: Notebook = json.loads(path.read_bytes())
-        version = notebook["metadata"].get("opbook", {}).get("format", FORMAT)
-        for cell in notebook["cells"]:
-            cell["source"] = "".join(cell["source"]).replace("\r\n", "\n")
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise CourseError(f"{path.name} is not a whole notebook: {error!r}") from None
-    if version != FORMAT:
-        raise CourseError(f"{path.name} has format {version!r}, and this opbook reads {FORMAT}")
-    return notebook
+_WORDS_STUB = "YOUR ANSWER HERE"
 
 
 def exercise_id(cell: Cell) -> str | None:
@@ -54,33 +24,83 @@ def exercise_id(cell: Cell) -> str | None:
     return grading["grade_id"] if grading.get("solution") else None
 
 
+def is_check(cell: Cell) -> bool:
+    grading = cell["metadata"].get("nbgrader", {})
+    return bool(grading.get("grade")) and not grading.get("solution")
+
+
 def language_of(source: str) -> str:
-    return next((magic for magic in ("cpp", "cuda") if source.startswith(f"%%{magic}")), "python")
+    first = source.lstrip()
+    return next((magic for magic in ("cpp", "cuda") if first.startswith(f"%%{magic}")), "python")
+
+
+def has_stub(source: str) -> bool:
+    return _STUBS[language_of(source)][-1] in source
+
+
+def _without(region: str, source: str, stub: Sequence[str] = ()) -> str:
+    """Replace the lines from each BEGIN `region` to its END `region` with the stub."""
+    kept, inside = [], False
+    for line in source.split("\n"):
+        if f"BEGIN {region}" in line or f"END {region}" in line:
+            if inside != (f"END {region}" in line):
+                raise CourseError(f"A marker is out of order: {line.strip()}")
+            inside = not inside
+            if inside:
+                indent = line[: len(line) - len(line.lstrip())]
+                kept += [indent + part for part in stub]
+        elif not inside:
+            kept.append(line)
+    if inside:
+        raise CourseError(f"BEGIN {region} has no END {region}")
+    return "\n".join(kept)
 
 
 def skeleton_of(source: str) -> str:
     """Replace each region between the solution markers with a stub in the cell's language."""
-    kept, inside, regions = [], False, 0
-    for line in source.split("\n"):
-        if "BEGIN SOLUTION" in line or "END SOLUTION" in line:
-            if inside != ("END SOLUTION" in line):
-                raise CourseError(f"A solution marker is out of order: {line.strip()}")
-            inside = not inside
-            if inside:
-                indent = line[: len(line) - len(line.lstrip())]
-                kept += [indent + stub for stub in _STUBS[language_of(source)]]
-                regions += 1
-        elif not inside:
-            kept.append(line)
-    if inside or not regions:
+    if "BEGIN SOLUTION" not in source:
         raise CourseError("An answer needs a region from BEGIN SOLUTION to END SOLUTION")
-    return "\n".join(kept)
+    return _without("SOLUTION", source, _STUBS[language_of(source)])
+
+
+def unsolved(cell: Cell) -> str:
+    """Return the cell's source with a stub for each solution."""
+    source: str = cell["source"]
+    if not exercise_id(cell):
+        if "BEGIN SOLUTION" in source:
+            raise CourseError("It holds a solution, but lacks nbgrader's `solution` metadata")
+        return source
+    if cell["cell_type"] == "code":
+        return skeleton_of(source)
+    return (
+        _without("SOLUTION", source, [_WORDS_STUB]) if "BEGIN SOLUTION" in source else _WORDS_STUB
+    )
+
+
+def for_students(notebook: Notebook) -> Notebook:
+    """Return a copy without solutions, hidden checks, or the outputs that came from them."""
+    cells, ids = [], set()
+    for number, cell in enumerate(notebook["cells"], 1):
+        name = cell["metadata"].get("nbgrader", {}).get("grade_id")
+        try:
+            if name in ids:
+                raise CourseError("An earlier cell has the same id")
+            if "BEGIN HIDDEN TESTS" in cell["source"] and not is_check(cell):
+                raise CourseError("It holds hidden tests, but lacks nbgrader's `grade` metadata")
+            source = _without("MARK SCHEME", _without("HIDDEN TESTS", unsolved(cell)))
+        except CourseError as error:
+            raise CourseError(f"cell {number}{f' ({name})' if name else ''}: {error}") from None
+        ids |= {name} - {None}
+        cells.append(cell | {"source": source})
+        if cell["cell_type"] == "code" and (name or PERSONAL in cell["metadata"].get("tags", ())):
+            cells[-1] |= {"outputs": [], "execution_count": None}
+    return notebook | {"cells": cells}
 
 
 def solutions() -> Iterator[tuple[str, str]]:
     """Yield each exercise's id and its solved cell, in the order of the course."""
-    for path in sorted(lessons_folder().glob("*.ipynb")):
-        for cell in read_lesson(path)["cells"]:
+    for path in all_lessons():
+        for cell in read_notebook(path)["cells"]:
             if name := exercise_id(cell):
                 yield name, cell["source"]
 
