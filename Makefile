@@ -24,8 +24,8 @@ ADD = $(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.tx
 COURSE := my-course
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: lab test test-full test-browser test-clang test-gpu fuzz lint check-cuda check-link
-.PHONY: bench notebooks site setup
+.PHONY: lab test test-full test-browser test-install test-clang test-gpu fuzz
+.PHONY: lint check-cuda check-link bench notebooks site setup
 
 lab: $(READY)
 	$(PYTHON) -m opbook course "$(COURSE)"
@@ -41,6 +41,9 @@ test-full: $(READY)
 test-browser: $(READY)
 	$(call ADD,browser)
 	$(PYTHON) -m pytest --browser tests/browser
+
+test-install: $(READY)
+	$(PYTEST) --install tests/test_ways_in.py
 
 test-clang: $(READY)
 	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/loading tests/ops/test_in_the_simulator.py

@@ -6,6 +6,7 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long sweeps, and only those")
     parser.addoption("--browser", action="store_true", help="run only the tests in Chromium")
+    parser.addoption("--install", action="store_true", help="run only the tests that call pip")
     parser.addoption("--huge", action="store_true", help="run only the tests that need 18 GB")
     parser.addoption("--threads", type=int, help="how many threads torch is to use")
     parser.addoption("--gpu", action="store_true", help="run the tests that take a device on CUDA")
@@ -32,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
             return needs_gpu or "device" in getattr(item, "fixturenames", ())
         return not needs_gpu and all(
             (item.get_closest_marker(name) is not None) == getattr(config.option, name)
-            for name in ("browser", "full", "huge")
+            for name in ("browser", "full", "huge", "install")
         )
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

@@ -41,11 +41,11 @@ def succeeds(*command: "str | Path", quiet: bool = False) -> bool:
         return False
 
 
-def pip_install(*arguments: "str | Path", quiet: bool = False) -> bool:
-    return succeeds(VENV / "bin" / "python", "-m", "pip", "install", *arguments, quiet=quiet)
+def pip_install(venv: Path, *arguments: "str | Path", quiet: bool = False) -> bool:
+    return succeeds(venv / "bin" / "python", "-m", "pip", "install", *arguments, quiet=quiet)
 
 
-def install_cpu_torch() -> None:
+def install_cpu_torch(venv: Path = VENV) -> None:
     """On Linux pip's default torch brings several GB of CUDA, of no use without a GPU."""
     if sys.platform != "linux" or succeeds("nvidia-smi", "-L", quiet=True):
         return
@@ -53,7 +53,7 @@ def install_cpu_torch() -> None:
     wanted = ("--no-deps", "--retries=0", "--timeout=15", f"torch=={version}+cpu")
     print("No GPU was found, so looking for the CPU build of torch.", flush=True)
     # First wherever pip already looks, which may be a mirror or a folder of wheels.
-    if not (pip_install(*wanted, quiet=True) or pip_install(*wanted, "--index-url", CPU_INDEX)):
+    if not (pip_install(venv, *wanted, quiet=True) or pip_install(venv, *wanted, "-i", CPU_INDEX)):
         print("The CPU build cannot be reached. Taking the default build, which is larger.")
 
 
@@ -66,7 +66,7 @@ def main() -> None:
             "`sudo apt install python3-venv`."
         )
     install_cpu_torch()
-    if not pip_install("--constraint", CONSTRAINTS.name, "--editable", ".[course,test,lint]"):
+    if not pip_install(VENV, "--constraint", CONSTRAINTS.name, "--editable", ".[course,test,lint]"):
         sys.exit("The install failed: see pip's message above, and then run make again.")
 
 

@@ -35,7 +35,7 @@ def test_every_position_of_a_slider_has_its_own_picture(explorer, name):
     for value in range(slider.min, slider.max + 1):
         slider.value = value
         assert_shows_its_controls(explorer)
-        pictures.add(explorer.picture.png)
+        pictures.add(bytes(explorer._image.value))
     assert len(pictures) == slider.max + 1
 
 

@@ -68,7 +68,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         controls = self.controls.items()
         values = {n: c.read() if isinstance(c, PlaneEditor) else c.value for n, c in controls}
         self.picture = self._draw(**values)
-        self._image.value, self._image.width = self.picture.png, self.picture.width
+        self.picture._show_in(self._image)
 
     def _on_change(self, _: object) -> None:
         try:

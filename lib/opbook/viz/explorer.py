@@ -105,7 +105,7 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
         else:
             working = "Nothing is computed yet. Move the sweep step."
         self.picture = draw(panels, working)
-        self._image.value, self._image.width = self.picture.png, self.picture.width
+        self.picture._show_in(self._image)
         self._working.value = html.escape(working)
 
 

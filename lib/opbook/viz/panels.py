@@ -89,6 +89,10 @@ def span(*tensors: Tensor) -> tuple[float, float]:
     return values.min().item(), values.max().item()
 
 
+# Looked up once, since each lookup makes a copy that has to compute its table again.
+_DIVERGING, _BROWNS, _BLUES = (colormaps[name] for name in ("RdBu_r", "BrBG", "Blues"))
+
+
 def _fill(panel: Panel, cell: Cell, value: float, scale: tuple[float, float]) -> Colour:
     if cell in panel.fills:
         return to_rgb(panel.fills[cell])
@@ -98,13 +102,13 @@ def _fill(panel: Panel, cell: Cell, value: float, scale: tuple[float, float]) ->
     if panel.kind == "gradient":
         # The square root keeps a small gradient visible beside a large one.
         strength = math.copysign(math.sqrt(abs(value) / (max(-low, high) or 1)), value)
-        return to_rgb(colormaps["RdBu_r"](0.5 + 0.38 * strength))
+        return to_rgb(_DIVERGING(0.5 + 0.38 * strength))
     if low < 0:  # white for zero, and brown below it
         share = value / max(-low, high)
         if share < 0:
-            return to_rgb(colormaps["BrBG"](0.47 + 0.27 * share))
+            return to_rgb(_BROWNS(0.47 + 0.27 * share))
         low, high = 0, max(-low, high)
-    return to_rgb(colormaps["Blues"](0.05 + 0.5 * max(0, (value - low) / (high - low or 1))))
+    return to_rgb(_BLUES(0.05 + 0.5 * max(0, (value - low) / (high - low or 1))))
 
 
 def _square(centre: Point, half: float) -> list[Point]:

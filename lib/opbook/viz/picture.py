@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,16 @@ def new_figure(width: float, height: float, **options: Any) -> Figure:
     return Figure((width, height), dpi=_SCREEN_DPI * _SHARPNESS, facecolor="white", **options)
 
 
+def _encoded(image: Image.Image, **options: Any) -> bytes:
+    image.save(file := io.BytesIO(), "png", **options)
+    return file.getvalue()
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Picture:
     """What the figure functions return."""
 
-    png: bytes
+    _pixels: Image.Image
     alt: str
     #: The tensor behind each panel, by its title. Tests cannot compare pixels, so assert on these.
     data: dict[str, Tensor]
@@ -38,10 +44,18 @@ class Picture:
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
         image = Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
+        return cls(image.convert("RGB"), alt, data, round(image.width / _SHARPNESS))
+
+    @cached_property
+    def png(self) -> bytes:
+        """The figure as a PNG file's contents."""
         # A palette makes the file a third of the size, and notebooks store their figures.
-        file = io.BytesIO()
-        image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(file, "png")
-        return cls(file.getvalue(), alt, data, round(image.width / _SHARPNESS))
+        return _encoded(self._pixels.quantize(256, Image.Quantize.MEDIANCUT))
+
+    def _show_in(self, image_widget: Any) -> None:
+        # A widget's picture is never stored, so speed counts for more than size.
+        image_widget.value = _encoded(self._pixels, compress_level=1)
+        image_widget.width = self.width
 
     def save(self, path: str | Path) -> None:
         """Write the figure as a PNG file."""
