@@ -16,7 +16,7 @@ from tests.helpers import ROOT
 
 pytestmark = pytest.mark.install
 
-URL = f"git+{ROOT.as_uri()}"
+URL = ROOT.as_uri().replace("file://", "git+file://localhost")  # an older pip wants a host
 RUN_LESSON = """
 import sys, nbclient, nbformat
 notebook = nbformat.read(sys.argv[1], 4)
@@ -25,8 +25,8 @@ nbclient.NotebookClient(notebook).execute()
 print(notebook)
 """
 LIST_FILES = """
-import pathlib, opbook
-package = pathlib.Path(opbook.__file__).parent
+import importlib.util, pathlib
+package = pathlib.Path(importlib.util.find_spec("opbook").origin).parent
 print(*sorted(path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"))
 """
 
