@@ -236,3 +236,15 @@ def test_a_fast_build_checks_nothing():
     both, source = torch.zeros(2), "void fill(float* y, int i) { y[i] = 1; }"
     load_cpp(source, fast=True).fill(both[:1], 1)
     assert both.tolist() == [0, 1]
+
+
+def test_a_launcher_takes_none_for_its_stream(device):
+    module = load_cuda("""
+    __global__ void number(int* y) { y[threadIdx.x] = threadIdx.x; }
+    void launch(int* y, cudaStream_t stream, int n) { number<<<1, n, 0, stream>>>(y); }
+    """)
+    y = torch.zeros(4, dtype=torch.int32, device=device)
+    module.launch(y, None, 3)
+    assert y.tolist() == [0, 1, 2, 0]
+    with pytest.raises(TypeError, match=r"`cudaStream_t stream` takes None, .* but got 7"):
+        module.launch(y, 7, 3)

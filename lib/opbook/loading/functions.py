@@ -15,7 +15,11 @@ from opbook.loading.libraries import Call, Libraries
 from opbook.loading.signatures import Definition
 from opbook.sim import KernelFault
 
-_VOID = "vv0"
+_VOID, _STREAM = "vv0", "ws0"
+
+
+def _current_stream(device: torch.device) -> int:
+    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
 
 
 class _Export:
@@ -23,8 +27,8 @@ class _Export:
         self._libraries, self._definition = libraries, definition
         describe = libraries.on_cpu.library[f"opbook_describe_{definition.name}"]
         describe.restype = ctypes.c_char_p
-        self._result_code, *parameters = re.findall("...", describe().decode())
-        self._types = [CType.from_code(code) for code in parameters]
+        self._result_code, *self._codes = re.findall("...", describe().decode())
+        self._types = [CType.from_code(code) for code in self._codes]
 
     def __repr__(self) -> str:
         return f"{self._definition.name}({', '.join(self._definition.parameters)})"
@@ -38,10 +42,23 @@ class _Export:
         if len(arguments) != len(self._types):
             raise TypeError(f"{self} takes {len(self._types)} arguments, but got {len(arguments)}")
         slots, tensors, written = [], {}, []
-        for value, ctype, text, name in zip(
-            arguments, self._types, definition.parameters, definition.names, strict=True
+        stream = ctypes.c_void_p()
+        for value, code, ctype, text, name in zip(
+            arguments,
+            self._codes,
+            self._types,
+            definition.parameters,
+            definition.names,
+            strict=True,
         ):
             where = f"{definition.name}: `{text}`"
+            if code == _STREAM:
+                if value is not None:
+                    raise TypeError(
+                        f"{where} takes None, for torch's current stream, but got {value!r}"
+                    )
+                slots.append(stream)
+                continue
             if ctype is None:
                 raise TypeError(f"{where} cannot be passed; use numbers and pointers to numbers")
             slots.append(ctype.convert(value, where, self._libraries.device_types))
@@ -53,6 +70,8 @@ class _Export:
             listed = " and ".join(f"`{name}` is on {device}" for device, name in devices.items())
             raise ValueError(f"{definition.name}: the tensors must share a device, but {listed}")
         device = next(iter(devices), torch.device("cpu"))
+        if _STREAM in self._codes:
+            stream.value = _current_stream(device)
         # Autograd cannot see a write through a pointer, and would use a stale saved tensor.
         torch.autograd.graph.increment_version(written)
         call = Call([first_slot(device), *slots], tensors)
@@ -114,8 +133,7 @@ class Kernel(_Export):
 
     def _launch(self, numbers: tuple[int, ...], *arguments: object) -> None:
         def shape_on(device: torch.device) -> Any:
-            stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
-            return (ctypes.c_uint64 * 8)(*numbers, stream)
+            return (ctypes.c_uint64 * 8)(*numbers, _current_stream(device))
 
         if failure := self._run(shape_on, arguments):
             raise KernelFault.of("launch", f"`{self._definition.name}` was refused: {failure}.")

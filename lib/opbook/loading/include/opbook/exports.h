@@ -18,6 +18,9 @@ constexpr char kind() {
   if (std::is_same_v<T, bool>) return 'b';
   if (std::is_same_v<T, float> || std::is_same_v<T, double>) return 'f';
   if (std::is_integral_v<T>) return std::is_signed_v<T> ? 'i' : 'u';
+#ifdef __CUDACC__
+  if (std::is_same_v<T, std::remove_pointer_t<cudaStream_t>>) return 's';
+#endif
 #ifdef __CUDA_FP16_H__
   if (std::is_same_v<T, __half>) return 'h';
 #endif
@@ -69,7 +72,9 @@ char* describe_type(char* text) {
   *text++ = !std::is_pointer_v<T> ? 'v' : std::is_const_v<Target> ? 'r' : 'w';
   *text++ = letter;
   *text = '0';
-  if constexpr (letter != 'v' && letter != '?') *text += sizeof(Value) <= 8 ? sizeof(Value) : 0;
+  if constexpr (letter != 'v' && letter != 's' && letter != '?') {
+    *text += sizeof(Value) <= 8 ? sizeof(Value) : 0;
+  }
   return text + 1;
 }
 
