@@ -42,12 +42,13 @@ def operator(source: Path, build: Build) -> None:
 
 def cell(source: str | Path, build: Build) -> None:
     """Build what `load_cuda` would for a CUDA tensor."""
-    any_function = next(iter(vars(load_cuda(source)).values()))
+    headers = [source.parent / "include"] if isinstance(source, Path) else []
+    any_function = next(iter(vars(load_cuda(source, headers)).values()))
     any_function._libraries.build_for_gpu(build, CAPABILITIES)
 
 
 def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
-    for top, job in (("lib", operator), ("tests", cell)):
+    for top, job in (("lib", operator), ("tests", cell), ("examples", cell)):
         for source in sorted((ROOT / top).rglob("*.cu")):
             yield str(source.relative_to(ROOT)), functools.partial(job, source)
     for lesson in all_lessons():
