@@ -85,7 +85,9 @@ notebooks: $(READY)
 
 site: $(READY)
 	$(call ADD,site)
-	$(PYTHON) -m sphinx --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+	rm -rf build/site build/doctrees
+	$(PYTHON) -m sphinx --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+	$(PYTHON) scripts/check_site.py build/site
 
 setup: $(READY)
 

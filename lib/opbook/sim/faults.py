@@ -33,9 +33,11 @@ class KernelFault(RuntimeError):
         kind: `out-of-bounds`, `misaligned`, `race`, `uninitialized`, `barrier`, `mask`, `runaway`,
             `null-pointer`, `bad-pointer`, `division-by-zero`, `stack-overflow`, `assert`, `crash`,
             `unsupported`, `launch` (a GPU would refuse it) or `limit` (the simulator does).
-        file, line: Where, in the cell or the file that was loaded.
-        kernel: Its name.
-        block, thread: `blockIdx` and `threadIdx`, each as (x, y, z).
+        file: The name of the file that was loaded, or of the cell.
+        line: Where in it.
+        kernel: The name of the kernel.
+        block: `blockIdx`, as (x, y, z).
+        thread: `threadIdx`, likewise.
         array: The name of the argument or array.
         index: Counted in elements from its first. For a declared array, the subscript at fault.
         accesses: The access at fault, and for a race the earlier one before it.
