@@ -9,7 +9,13 @@ project = html_title = "opbook"
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "site_extension"]
 
 root_doc = "README"
-include_patterns = ["README.md", "notebooks/*.ipynb", "docs/*.md", "docs/api/*.rst"]
+include_patterns = [
+    "README.md",
+    "docs/*.md",
+    "docs/api/*.rst",
+    "notebooks/*.ipynb",
+    "examples/*.ipynb",
+]
 exclude_patterns = [".*", "build"]  # or Sphinx would walk through all of .venv
 
 myst_enable_extensions = ["dollarmath"]

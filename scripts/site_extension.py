@@ -5,6 +5,7 @@ import importlib
 import json
 import re
 import shutil
+from typing import Any
 
 from docutils import nodes
 from matplotlib.font_manager import FontProperties
@@ -34,6 +35,7 @@ def add_navigation(app: Sphinx, name: str, source: list[str]) -> None:
     parts = {
         "Lessons": pages_in("notebooks"),
         "Manual": list(dict.fromkeys(listed + pages_in("docs"))),
+        "Examples": pages_in("examples"),
         "API reference": pages_in("docs/api"),
     }
     for caption, pages in parts.items():
@@ -78,6 +80,11 @@ def require_public_names(app: Sphinx, env: BuildEnvironment) -> None:
                 _LOG.warning("%s.%s is not in the API reference: give it a docstring", module, name)
 
 
+def hide_private_parameters(app: Sphinx, *details: Any) -> tuple[str | None, str | None]:
+    *_, signature, returned = details
+    return signature and re.sub(r", _\w+: [^=]*= \w+", "", signature), returned
+
+
 def formula_as_svg(tex: str) -> str:
     """Draw a formula in the text's colour and on its baseline, so that no script is needed."""
     font = FontProperties(math_fontfamily="cm", family="cmr10")
@@ -114,6 +121,7 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("doctree-read", highlight_cpp_cells)
     app.connect("doctree-read", describe_figures)
     app.connect("env-check-consistency", require_public_names)
+    app.connect("autodoc-process-signature", hide_private_parameters)
     app.connect("build-finished", add_index_page)
     app.add_html_math_renderer("svg", (write_formula, None), (write_formula, None))
     return {"parallel_read_safe": True}

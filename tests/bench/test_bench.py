@@ -8,8 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opbook import bench, load_cuda
 from opbook.__main__ import main
+from opbook._timing import race
 from opbook.bench import contests, measure, operators, pooling, traffic
-from opbook.bench.measure import Result, race
+from opbook.bench.measure import Result
 from opbook.course import traced
 
 CPU = torch.device("cpu")

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opbook import nn, ops
-from opbook.bench.measure import assert_agree, mover, multiplier, race
+from opbook._timing import race
+from opbook.bench.measure import assert_agree, mover, multiplier
 
 IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
 _ROUNDS = 21

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from opbook.bench.measure import Result
+from opbook.course.notebooks import all_lessons
 
 _MOVES = 7
 _LAST_CELL = (
@@ -57,8 +58,6 @@ def run(_: torch.device) -> Iterator[Result]:
         return
     import nbformat
     from nbclient import NotebookClient
-
-    from opbook.course.notebooks import all_lessons
 
     for path in all_lessons():
         notebook = nbformat.read(path, as_version=4)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
+from opbook._timing import race
 from opbook.bench.contests import IMAGE, Contest, two_cummax, without_ties
-from opbook.bench.measure import Result, race
+from opbook.bench.measure import Result
 from opbook.bench.operators import speedup
 from opbook.ops import DIRECTIONS, directional_pool
 from opbook.ops.directional_pool import reference

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from opbook import ops
+from opbook._timing import race
 from opbook.bench.contests import IMAGE, Contest, depthwise, scan_by_doubling, usual
-from opbook.bench.measure import Result, assert_agree, race
+from opbook.bench.measure import Result, assert_agree
 from opbook.bench.operators import speedup
 from opbook.bench.pooling import check_a_corner, label_of
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 import opbook
-from opbook.bench.measure import Result, in_new_process, race
+from opbook._timing import race
+from opbook.bench.measure import Result, in_new_process
 
 _SOURCE = """
 __global__ void add(const float* a, const float* b, float* y, int n) {

@@ -12,7 +12,7 @@ import torch
 
 import opbook.ops
 from opbook._notebook import running_kernel
-from opbook.bench.measure import race
+from opbook._timing import race
 from opbook.sim import KernelFault, trace
 from opbook.sim.tracing import Launch
 

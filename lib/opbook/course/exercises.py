@@ -7,9 +7,8 @@ from opbook.course.notebooks import Cell, CourseError, Notebook, all_lessons, re
 
 #: What an unfinished C++ or CUDA answer fails with.
 NOT_ATTEMPTED = "not attempted"
-#: A cell with this tag shows the state of its reader's work, so its outputs are not handed out.
-PERSONAL = "personal"
 
+_NO_OUTPUT = "remove-output"  # a cell's tag, which the site's MyST-NB obeys too
 _STUBS = {
     "python": ["# YOUR CODE HERE", "raise NotImplementedError"],
     "cpp": ["// YOUR CODE HERE", f'throw "{NOT_ATTEMPTED}";'],
@@ -92,7 +91,7 @@ def for_students(notebook: Notebook) -> Notebook:
             raise CourseError(f"cell {number}{f' ({name})' if name else ''}: {error}") from None
         ids |= {name} - {None}
         cells.append(cell | {"source": source})
-        if cell["cell_type"] == "code" and (name or PERSONAL in cell["metadata"].get("tags", ())):
+        if cell["cell_type"] == "code" and (name or _NO_OUTPUT in cell["metadata"].get("tags", ())):
             cells[-1] |= {"outputs": [], "execution_count": None}
     return notebook | {"cells": cells}
 
