@@ -1,6 +1,8 @@
 """Run the notebooks, and store their outputs. A notebook that fails is left as it was."""
 
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import nbformat
@@ -9,12 +11,12 @@ from nbclient import NotebookClient
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def refresh(path: Path) -> None:
+def refresh(path: Path, folder: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     client = NotebookClient(
         notebook,
         kernel_name="python3",
-        resources={"metadata": {"path": path.parent}},
+        resources={"metadata": {"path": folder}},
         record_timing=False,
         store_widget_state=False,
         coalesce_streams=True,
@@ -33,4 +35,9 @@ if __name__ == "__main__":
     notebooks = Path(__file__).parents[1] / "notebooks"
     for path in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(notebooks.glob("*.ipynb")):
         print(path.name, flush=True)
-        refresh(path)
+        # In a copy, so that a lesson which writes files meets none from an earlier run.
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copytree(path.parent / "files", Path(folder, "files"))
+            for notebook in path.parent.glob("*.ipynb"):
+                shutil.copy(notebook, folder)
+            refresh(path, Path(folder))

@@ -8,12 +8,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from opbook._timing import race
 from opbook.bench.measure import (
     Result,
     assert_agree,
     megabytes_in_new_process,
     peak_megabytes,
-    race,
 )
 from opbook.bench.plain_densenet import PlainBlock
 from opbook.nn import DenseBlock
