@@ -43,8 +43,8 @@ class Band {
   };
   std::vector<Tap> taps;
 
-  // Moves to the band that starts at output row `top`, if there is one. The padding is never
-  // written, and stays 0.
+  // Moves to the band that starts at output row `top`, if there is one. The padding at the sides
+  // is never written, and stays 0.
   template <class Format>
   bool read_inputs(int64_t first_plane, int64_t top) {
     if (top >= stencil_.to.size[2]) return false;
@@ -58,14 +58,14 @@ class Band {
       const Run &down = patch.down, &across = patch.across;
       const int64_t begin = std::max(top, down.begin);
       const int64_t end = least(top + rows_ + down.taps.size() - 1, down.end);
-      patch.first = top - begin, patch.rows = std::max<int64_t>(end - begin, 0);
+      patch.keep_only(least(begin - top, height_ + down.taps.size() - 1), end - begin);
       Tensor part = from.slice(3, across.source, stencil_.across.step);
       part.size[3] = across.end - across.begin;
       const int64_t plane = from.plane_offset(first_plane + patch.plane);
       for (int64_t i = 0; i < patch.rows; ++i) {
         const int64_t row = down.source + (begin - down.begin + i) * stencil_.down.step;
         Line<Format>(part, plane + row * from.stride[2])
-            .read(patch.data() + i * patch.pitch + across.begin);
+            .read(patch.data() + (patch.first + i) * patch.pitch + across.begin);
       }
     }
     return true;
@@ -124,6 +124,15 @@ class Band {
     int64_t first = 0, rows = 0;
 
     Real* data() { return reinterpret_cast<Real*>(cells.data()); }
+
+    // These rows lie inside the image, and will be read. Any others that were become padding.
+    void keep_only(int64_t new_first, int64_t new_rows) {
+      new_rows = std::max<int64_t>(new_rows, 0);
+      for (int64_t i = first; i < first + rows && (first != new_first || rows != new_rows); ++i) {
+        if (i < new_first || i >= new_first + new_rows) std::fill_n(data() + i * pitch, pitch, 0);
+      }
+      first = new_first, rows = new_rows;
+    }
   };
 
   int64_t tiles() const { return ceil_div(rows_, kTile) * vectors_; }
@@ -144,8 +153,7 @@ class Band {
     int64_t first = 0;
     for (Patch& patch : patches_) {
       const int64_t count = patch.down.taps.size();
-      Strip<PlainFormat<Real>> strip{patch.data() + vector * kLanes<V>, patch.pitch, patch.rows,
-                                     patch.first + i};
+      Strip<PlainFormat<Real>, true> strip{patch.data() + vector * kLanes<V>, patch.pitch, 0, i};
       for (int64_t left = patch.across.taps.size(); left > 0;
            --left, ++strip.data, first += count) {
         body(strip, first, count);

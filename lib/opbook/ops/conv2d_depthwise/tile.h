@@ -29,8 +29,8 @@ class Lookahead {
 };
 
 // `count` vectors that lie `step` apart. The tile's first input is number `first` of them, which
-// is negative over the padding.
-template <class Format>
+// is negative over the padding. Where that is in memory too, no input needs a check.
+template <class Format, bool is_padded = false>
 struct Strip {
   using V = VectorFor<Format>;
 
@@ -62,7 +62,7 @@ struct Strip {
   OPBOOK_INLINE void slide(int64_t tap, const Body& body) const {
     int64_t number = first + tap, offset = number * step;
     unrolled<kTile + kTaps - 1>([&](int input) OPBOOK_FLAT {
-      if (__builtin_expect(uint64_t(number) < uint64_t(count), true)) {
+      if (is_padded || __builtin_expect(uint64_t(number) < uint64_t(count), true)) {
         V value = load<Format, V>(data + offset);
 #ifdef __x86_64__
         asm("" : "+v"(value));  // or gcc loads it again for each product
