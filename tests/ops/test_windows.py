@@ -1,5 +1,7 @@
 """im2col, col2im and depthwise convolution, against PyTorch's own."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -74,6 +76,36 @@ def test_wide_tall_and_deep_images(shape, layout, kernels):
     assert_all_three_match_torch(x, (3, 3), 1, padding=1)
     y = conv2d_depthwise(x, x.new_ones(shape[1], 1, 2, 2))
     assert y.is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "window"),
+    [
+        ((3, 203, 7, 7), (3, 3), {"padding": 1}),
+        ((3, 19, 23, 37), (3, 3), {"padding": 1, "stride": 2}),
+        ((2, 33, 9, 11), (5, 2), {"padding": (4, 0), "stride": 3, "dilation": (2, 1)}),
+        ((2, 17, 1, 2), (3, 3), {"padding": 1, "stride": (1, 2)}),
+        ((2, 16, 2, 3), (2, 2), {"padding": 9, "stride": (5, 2)}),
+    ],
+)
+def test_many_planes_with_short_or_strided_rows(shape, kernel, window, dtype, device):
+    """The CPU gives each plane a lane. Small whole numbers keep every dtype exact."""
+    channels = shape[1]
+    sizes = (shape, (channels, 1, *kernel), (channels,))
+    x, weight, bias = (torch.randint(-1, 2, size).to(device, dtype) for size in sizes)
+
+    def results(convolve, *inputs):
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        y = convolve(*leaves, **window)
+        upstream = torch.arange(y.numel()).view(y.shape) % 7 % 3 - 1
+        return [t.to(dtype) for t in (y, *torch.autograd.grad(y, leaves, upstream.to(y)))]
+
+    expected = results(
+        partial(F.conv2d, groups=channels), x.double(), weight.double(), bias.double()
+    )
+    for image in (x, x.mT.contiguous().mT, x.repeat(1, 2, 1, 1)[:, :channels]):
+        assert_close(results(conv2d_depthwise, image, weight, bias), expected, rtol=0, atol=0)
 
 
 def test_the_default_size_is_the_smallest_and_overlaps_add_up(kernels):

@@ -1,5 +1,6 @@
-// The CPU's kernels for any layout. A vector takes neighbouring cells of a row, and a tile goes
-// down the rows. A band of a plane is first copied to memory that is dense, padded and in cache.
+// The CPU's kernels for any shape and layout. A vector takes neighbouring cells of a row, and a
+// tile goes down the rows. A band of a plane is first copied to memory that is dense, padded and in
+// cache.
 #pragma once
 
 #include "stencil.h"
@@ -205,7 +206,8 @@ void apply(const Job& job, const std::vector<Stencil>& stencils) {
 }
 
 template <class Format>
-void sum_each_sample(const SumsJob& job, const Stencil& stencil) {
+void sum_each_sample(const SumsJob& job) {
+  const Stencil stencil = forward_stencil(job);
   using Real = RealOf<Format>;
   const Tensor& y = job.y;
   const int64_t taps = job.window.taps(), height = Band<Real>::height_for(y);

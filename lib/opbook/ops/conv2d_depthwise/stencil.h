@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "job.h"
@@ -74,6 +75,22 @@ inline Stencil backward_stencil(const Job& job, int64_t row, int64_t column) {
   };
   const Route down = route(job.window.rows, 2, row), across = route(job.window.columns, 3, column);
   return {job.y, to, down, across};
+}
+
+constexpr int64_t kMostStencils = 9;  // at once, since each needs its own work space
+
+// Calls body(stencils) until the pass is covered.
+template <class Body>
+void for_each_few_stencils(const Job& job, bool is_backward, const Body& body) {
+  if (!is_backward) return body(std::vector{forward_stencil(job)});
+  std::vector<Stencil> stencils;
+  for (int64_t row = 0; row < least(job.window.rows.stride, job.x.size[2]); ++row) {
+    for (int64_t column = 0; column < least(job.window.columns.stride, job.x.size[3]); ++column) {
+      stencils.push_back(backward_stencil(job, row, column));
+      if (stencils.size() == kMostStencils) body(std::exchange(stencils, {}));
+    }
+  }
+  if (!stencils.empty()) body(stencils);
 }
 
 }  // namespace opbook::depthwise

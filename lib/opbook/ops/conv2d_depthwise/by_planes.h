@@ -1,0 +1,152 @@
+// The CPU's kernels for rows that are short or strided, and so would waste a vector's lanes. A
+// block of one sample's planes is transposed into the cache, a plane in each lane, and back
+// afterwards.
+#pragma once
+
+#include <memory>
+
+#include <opbook/lanes.h>
+
+#include "walk.h"
+
+namespace opbook::depthwise::by_planes {
+
+constexpr int64_t kBlockBytes = 1 << 14, kMostBytes = 1 << 18;
+
+template <class AnyJob>
+int64_t bytes_a_vector(const AnyJob& job) {
+  return kVectorBytes * std::max(job.x.size[2] * job.x.size[3], job.y.size[2] * job.y.size[3]);
+}
+
+template <class Format, class AnyJob>
+bool suits(const AnyJob& job) {
+  constexpr int64_t lanes = kLanes<VectorFor<Format>>;
+  const Axis &rows = job.window.rows, &columns = job.window.columns;
+  return job.x.size[1] == job.y.size[1] && job.y.size[1] >= lanes && job.x.elements() > 0 &&
+         bytes_a_vector(job) <= kMostBytes && rows.stride * columns.stride <= kMostStencils &&
+         (job.y.size[3] < 2 * lanes || columns.stride > 1);
+}
+
+// How a job is cut. An item is one sample's block, and a block's samples come in turn.
+template <class V>
+struct Blocks {
+  template <class AnyJob>
+  explicit Blocks(const AnyJob& job)
+      : samples(job.x.size[0]),
+        channels(job.x.size[1]),
+        most_vectors(
+            least(ceil_div(kBlockBytes, bytes_a_vector(job)), ceil_div(channels, kLanes<V>))),
+        items(samples * ceil_div(channels, most_vectors * kLanes<V>)),
+        grain(grain_for(job.y.elements() / items * job.window.taps())) {}
+
+  int64_t sample(int64_t item) const { return item % samples; }
+  int64_t first_channel(int64_t item) const { return item / samples * most_vectors * kLanes<V>; }
+  int64_t vectors(int64_t item) const {
+    return least(most_vectors, ceil_div(channels - first_channel(item), kLanes<V>));
+  }
+
+  const int64_t samples, channels, most_vectors, items, grain;
+};
+
+// One thread's copy of a block of an image.
+template <class V>
+class Copy {
+ public:
+  Copy(const Tensor& image, const Blocks<V>& blocks)
+      : image_(image), blocks_(blocks), cells_(new V[blocks.most_vectors * plane_.cells()]) {}
+
+  // Its strides hold for the first channel of each vector.
+  Tensor view() const {
+    return {cells_.get(),
+            sizeof(Element<V>) == 8 ? Dtype::float64 : Dtype::float32,
+            {1, blocks_.most_vectors * kLanes<V>, plane_.rows, plane_.columns},
+            {0, plane_.cells(), plane_.columns * kLanes<V>, kLanes<V>}};
+  }
+
+  void read(int64_t item) {
+    for_each_vector(item, [&](V* cells) { lanes_.read(plane_, cells); });
+  }
+  void write(int64_t item) {
+    for_each_vector(item, [&](V* cells) { lanes_.write(plane_, cells); });
+  }
+
+  // Has one of `shares` parts of an item fetched, in the course of so many tiles.
+  void expect(Lookahead& lookahead, int64_t item, int64_t tiles, int64_t share = 0,
+              int64_t shares = 1) const {
+    const int64_t part = blocks_.most_vectors * kLanes<V> * plane_.cells() / shares;
+    const int64_t start = image_.offset({blocks_.sample(item), blocks_.first_channel(item), 0, 0});
+    lookahead.aim(image_, start + share * part, part, tiles);
+  }
+
+ private:
+  template <class Body>
+  void for_each_vector(int64_t item, const Body& body) {
+    for (int64_t vector = 0; vector < blocks_.vectors(item); ++vector) {
+      const int64_t c = blocks_.first_channel(item) + vector * kLanes<V>;
+      lanes_.take_planes(image_, blocks_.sample(item) * blocks_.channels + c,
+                         least(kLanes<V>, blocks_.channels - c));
+      body(&cells_[vector * plane_.cells()]);
+    }
+  }
+
+  const Tensor& image_;
+  const Blocks<V>& blocks_;
+  const Patch plane_{0, 0, image_.size[2], image_.size[3], false};
+  std::unique_ptr<V[]> cells_;
+  Lanes<V> lanes_;
+};
+
+template <class Format>
+void apply(const Job& job, bool is_backward) {
+  using V = VectorFor<Format>;
+  const Blocks<V> blocks(job);
+  parallel_for(blocks.items, blocks.grain, [&](int64_t begin, int64_t end) {
+    Copy<V> x(job.x, blocks), y(job.y, blocks);
+    Copy<V>&from = is_backward ? y : x, &to = is_backward ? x : y;
+    Job inner = job;
+    inner.x = x.view(), inner.y = y.view();
+    // `suits` saw to it that the stencils come all at once.
+    for_each_few_stencils(inner, is_backward, [&](const std::vector<Stencil>& stencils) {
+      std::vector<Walk<PlainFormat<RealOf<Format>>>> walks;
+      for (const Stencil& stencil : stencils)
+        walks.emplace_back(stencil, job.window.columns.kernel);
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t vectors = blocks.vectors(item);
+        from.read(item);
+        for (auto& walk : walks) {
+          if (item == begin || blocks.sample(item) == 0) {
+            walk.template take_weights<Format>(job, blocks.first_channel(item), vectors);
+          }
+          const int64_t tiles = walk.rows() * walk.tiles_a_row() * vectors;
+          from.expect(walk.next_inputs, item + 1, tiles, &walk - walks.data(), walks.size());
+          to.expect(walk.next_outputs, item, tiles, &walk - walks.data(), walks.size());
+          for (int64_t i = 0; i < walk.rows(); ++i) walk.move_to(0, i), walk.convolve(vectors);
+        }
+        to.write(item);
+      }
+    });
+  });
+}
+
+template <class Format>
+void sum_each_sample(const SumsJob& job) {
+  using V = VectorFor<Format>;
+  const Blocks<V> blocks(job);
+  parallel_for(blocks.items, blocks.grain, [&](int64_t begin, int64_t end) {
+    Copy<V> x(job.x, blocks), y(job.y, blocks);
+    SumsJob inner = job;
+    inner.x = x.view(), inner.y = y.view();
+    const Stencil stencil = forward_stencil(inner);
+    Walk<PlainFormat<RealOf<Format>>> walk(stencil, job.window.columns.kernel);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t vectors = blocks.vectors(item);
+      const int64_t tiles = walk.rows() * walk.tiles_a_row() * vectors;
+      x.read(item), y.read(item);
+      x.expect(walk.next_inputs, item + 1, tiles), y.expect(walk.next_outputs, item + 1, tiles);
+      for (int64_t i = 0; i < walk.rows(); ++i) walk.move_to(0, i), walk.correlate(0, vectors);
+      walk.record(job, blocks.sample(item), blocks.first_channel(item), 0, vectors);
+    }
+  });
+}
+
+}  // namespace opbook::depthwise::by_planes
