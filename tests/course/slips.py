@@ -60,6 +60,7 @@ WRONG_ANSWERS = {
     "13-warping": [("(W + 7) / 8", "W / 8"), ("cell == 0 ? 0 : INFINITY", "0")],
     "14-fake": [
         ("(H + 1) // 2", "H // 2"),
+        ("x.new_empty(", "x.new_empty(0, device='cpu').new_empty("),
         ("x.new_empty(*planes, (H + 1) // 2, (W + 1) // 2)", "torch.empty_like(x[..., ::2, ::2])"),
     ],
     "14-formula": [("grad_y * ctx.rate * y", "grad_y * y"), (", None", "")],

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 
@@ -19,7 +20,7 @@ CELL_SECONDS = 40
 
 # Each student's changes to the solved answers, and the marks they deserve, of 4, 2 and 3.
 ANSWERS = {
-    "right": ([], (4, 2, 3)),
+    "right": ([("3 * x * x", "3 * x**2")], (4, 2, 3)),
     "partly right": (
         [
             ("3 * x * x * grad_y", "3 * x * x"),
@@ -77,6 +78,7 @@ def submissions(released):
     # Outside a check, nothing stands between the student's code and the kernel.
     cells = answered(released)["cells"]
     cells[5:5] = [
+        code("exit()"),
         code("import ctypes; ctypes.string_at(8)"),
         code("%%cpp --fast\nvoid spin() { for (volatile int i = 0;;) i = i; }"),
         code("spin()"),
@@ -91,6 +93,9 @@ def submissions(released):
     cells = [title, imports, *positive[::-1], pasted, *steps[:2], blank_steps, steps[2]]
     untidy = json.loads(saving.without_ids(released | {"cells": [*cells, *cube, cube[2]]}))
     yield "Zoë Untidy", saving.on_windows(untidy), (4, 2, 3)
+    cells = [cell for cell in answered(released)["cells"] if grade_id(cell) != "cube-check"]
+    cells = [cell | {"metadata": {}} if "steps" in str(grade_id(cell)) else cell for cell in cells]
+    yield "on a Mac with parts lost", saving.plain(released | {"cells": cells}), (4, 2, 3)
     yield "damaged", saving.plain(released)[:900], None
 
 
@@ -120,7 +125,8 @@ def test_each_submission_gets_the_marks_it_deserves(tmp_path):
     for student, content, marks in submissions(json.loads(text)):
         path = course / "submitted" / student / WEEK / SHEET
         path.parent.mkdir(parents=True)
-        path.write_bytes(content)
+        spelling = "NFD" if "Mac" in student else "NFC"
+        path.with_name(unicodedata.normalize(spelling, SHEET)).write_bytes(content)
         files[path], deserved[student] = content, marks
     # The right answers come first, while the cache is cold.
     run("nbgrader", "autograde", WEEK, "--student", "right")

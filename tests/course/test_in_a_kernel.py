@@ -50,6 +50,16 @@ def test_an_error_has_the_cells_line_number_and_no_python_frames(run):
         assert shown.startswith("BuildError: ") and "cell.cpp:3:" in shown
 
 
+def test_a_cell_that_no_longer_builds_takes_its_old_functions_away(run):
+    run("%%cpp\nint one() { return 1; }\nint two() { return 2; }")
+    run("%%cpp other\nint one() { return 100; }")
+    run("two = 'mine now'")
+    run("%%cpp\nint one() { return 1 }\nint two() { return 2; }")
+    assert printed(run("print('one' in dir(), two, other.one())")) == "False mine now 100\n"
+    run("%%cpp other\nint one() { return 100 }")
+    assert printed(run("print('other' in dir())")) == "False\n"
+
+
 def test_progress_shows_and_then_leaves_nothing_that_tests_or_graders_see(run):
     code = "import time; from opbook.toolchain.progress import building\n"
     first, *updates = run(code + "with building('it'): time.sleep(1.3)")

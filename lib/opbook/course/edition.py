@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def _files_of(path: Path, solved: bool) -> Iterator[tuple[str, bytes]]:
         unsolved = for_students(notebook)
     except CourseError as error:
         raise CourseError(f"{path}, {error}") from None
-    yield f"{path.stem}.ipynb", notebook_bytes(notebook if solved else unsolved)
+    stem = unicodedata.normalize("NFC", path.stem)  # as grading spells a name with accents
+    yield f"{stem}.ipynb", notebook_bytes(notebook if solved else unsolved)
     for file in sorted(path.parent.glob("files/**/*")):
         name = file.relative_to(path.parent)
         if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in name.parts):

@@ -33,10 +33,6 @@ def language_of(source: str) -> str:
     return next((magic for magic in ("cpp", "cuda") if first.startswith(f"%%{magic}")), "python")
 
 
-def has_stub(source: str) -> bool:
-    return _STUBS[language_of(source)][-1] in source
-
-
 def _without(region: str, source: str, stub: Sequence[str] = ()) -> str:
     """Replace the lines from each BEGIN `region` to its END `region` with the stub."""
     kept, inside = [], False

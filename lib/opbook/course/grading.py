@@ -3,8 +3,7 @@
 nbgrader still does the grading. A course's `nbgrader_config.py` calls `configure`.
 """
 
-import copy
-import uuid
+import unicodedata
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,7 +14,7 @@ from nbgrader import preprocessors
 from nbgrader.api import Gradebook
 from nbgrader.converters import Autograde, GenerateAssignment
 
-from opbook.course.exercises import exercise_id, has_stub, is_check, unsolved
+from opbook.course.exercises import exercise_id, unsolved
 from opbook.course.notebooks import Cell, Notebook, read_notebook
 
 __all__ = ["configure"]
@@ -37,47 +36,64 @@ class _ClearSolutions(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         return cell, resources
 
 
+def _grade_id(cell: Cell) -> str | None:
+    name: str | None = cell["metadata"].get("nbgrader", {}).get("grade_id")
+    return name
+
+
 class _Tidy(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
-    """Undoes what copying and moving cells would cost a student, who ran them in another order."""
-
-    def preprocess(self, notebook: Notebook, resources: Any) -> tuple[Notebook, Any]:
-        attempted = {exercise_id(c) for c in notebook["cells"] if not has_stub(c["source"])}
-        cells = [
-            cell
-            for cell in notebook["cells"]
-            if not (exercise_id(cell) in attempted - {None} and has_stub(cell["source"]))
-        ]
-        last_answer = {exercise_id(cell): at for at, cell in enumerate(cells)}
-        notebook["cells"] = []
-        for at, cell in enumerate(cells):
-            notebook["cells"].append(cell)
-            if (name := exercise_id(cell)) and last_answer[name] == at:
-                # A check above its answer is repeated below it, and the last copy is marked.
-                for check in filter(is_check, cells[:at]):
-                    if check["metadata"]["nbgrader"]["grade_id"].startswith(f"{name}-check"):
-                        notebook["cells"].append(copy.deepcopy(check))
-                        notebook["cells"][-1]["id"] = uuid.uuid4().hex
-        return notebook, resources
-
-
-class _KeepLastCopies(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
-    """Makes plain cells of earlier copies, and of cells that were pasted from other notebooks.
-
-    nbgrader leaves half their metadata, and then refuses it. A copy would stop the whole class.
-    """
+    """Undoes what copying, moving and deleting cells would cost a student."""
 
     def preprocess(self, notebook: Notebook, resources: Any) -> tuple[Notebook, Any]:
         where = resources["nbgrader"]
         with Gradebook(where["db_url"]) as book:
-            source = book.find_notebook(where["notebook"], where["assignment"])
-            wanted = {cell.name for cell in source.source_cells}
-        for cell in reversed(notebook["cells"]):
-            name = cell["metadata"].get("nbgrader", {}).get("grade_id")
-            if name in wanted:
-                wanted.remove(name)
-            else:
+            given = book.find_notebook(where["notebook"], where["assignment"])
+            sources = {cell.name: cell.source for cell in given.source_cells}
+            answers = {cell.name for cell in given.solution_cells}
+            points = {c.name: c.max_score for c in given.grade_cells if c.name not in answers}
+        cells = self._without_blank_copies(notebook["cells"], sources)
+        for name in filter(points.__contains__, sources):
+            self._put_after_its_answer(cells, name, sources[name], points[name])
+        # nbgrader would leave half the metadata on an earlier copy, or on a cell from another
+        # notebook, and then refuse it. A copy would stop the whole class.
+        unseen = set(sources)
+        for cell in reversed(cells):
+            if _grade_id(cell) not in unseen:
                 cell["metadata"].pop("nbgrader", None)
+            unseen.discard(_grade_id(cell))
+        notebook["cells"] = cells
         return notebook, resources
+
+    def _without_blank_copies(self, cells: list[Cell], sources: dict[str, str]) -> list[Cell]:
+        def is_blank(cell: Cell) -> bool:
+            return bool(cell["source"].split() == sources.get(exercise_id(cell) or "", "").split())
+
+        attempted = {exercise_id(cell) for cell in cells if not is_blank(cell)} - {None}
+        return [cell for cell in cells if not (exercise_id(cell) in attempted and is_blank(cell))]
+
+    def _put_after_its_answer(
+        self, cells: list[Cell], name: str, source: str, points: float
+    ) -> None:
+        last = {_grade_id(cell): at for at, cell in enumerate(cells)}
+        answer = last.get(name.rpartition("-check")[0])
+        if name in last and (answer is None or answer < last[name]):
+            return
+        self.log.warning("Check %s is missing, or above its answer. Adding it again.", name)
+        grading = {"grade_id": name, "points": points, "schema_version": 3}
+        grading |= {"grade": True, "locked": True, "solution": False}
+        check = nbformat.v4.new_code_cell(source, metadata={"nbgrader": grading})
+        cells.insert(len(cells) if answer is None else answer + 1, check)
+
+
+def _compose_names(notebooks: list[str], **_: object) -> None:
+    """A Mac writes ü as u and two dots, and nbgrader would not know the name."""
+    for at, path in enumerate(map(Path, notebooks)):
+        composed = path.with_name(unicodedata.normalize("NFC", path.name))
+        if not composed.exists():
+            path.rename(composed)
+        elif not composed.samefile(path):
+            continue
+        notebooks[at] = str(composed)
 
 
 class _Execute(preprocessors.Execute):  # type: ignore[misc]
@@ -102,6 +118,13 @@ class _Execute(preprocessors.Execute):  # type: ignore[misc]
                 if len(self._lost) >= _MOST_RESTARTS:
                     for index in range(self._index + 1, len(notebook["cells"])):
                         self._lost.setdefault(index, "Too many earlier cells crashed or hung.")
+
+    def on_cell_executed(self, **details: Any) -> None:
+        # After `exit()` the kernel lingers, and a later cell would get the blame.
+        asked = details["execute_reply"]["content"].get("payload", [])
+        if any(request["source"] == "ask_exit" for request in asked):
+            raise DeadKernelError("exit() was called")
+        super().on_cell_executed(**details)
 
     def preprocess_cell(self, cell: Cell, resources: Any, index: int) -> tuple[Cell, Any]:
         self._index = index
@@ -131,8 +154,9 @@ def configure(config: Any) -> None:
     config.GenerateAssignment.preprocessors = _with(
         GenerateAssignment, "preprocessors", preprocessors.ClearSolutions, _ClearSolutions
     )
+    config.Autograde.pre_convert_hook = _compose_names
     config.Autograde.sanitize_preprocessors = _with(
-        Autograde, "sanitize_preprocessors", preprocessors.DeduplicateIds, _Tidy, _KeepLastCopies
+        Autograde, "sanitize_preprocessors", preprocessors.DeduplicateIds, _Tidy
     )
     config.Autograde.autograde_preprocessors = _with(
         Autograde, "autograde_preprocessors", preprocessors.Execute, _Execute

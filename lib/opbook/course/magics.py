@@ -1,12 +1,17 @@
 """Cell magics that compile their cell."""
 
 import keyword
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 from opbook.loading import load_cpp, load_cuda
 from opbook.loading.modules import Module
+from opbook.toolchain import BuildError
 
 
 def _name_in(words: list[str], usage: str) -> str | None:
@@ -17,7 +22,9 @@ def _name_in(words: list[str], usage: str) -> str | None:
 
 @magics_class
 class CompilerMagics(Magics):
-    # Each puts a blank line where its own stood, so the compiler counts lines as Jupyter does.
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self._published: dict[str, object] = {}
 
     @cell_magic
     def cpp(self, line: str, cell: str) -> None:
@@ -28,7 +35,7 @@ class CompilerMagics(Magics):
         """
         words = [word for word in line.split() if word != "--fast"]
         name = _name_in(words, "%%cpp takes one Python name or nothing, and --fast")
-        self._publish(load_cpp("\n" + cell, fast="--fast" in line.split()), name)
+        self._build(partial(load_cpp, fast="--fast" in line.split()), cell, name)
 
     @cell_magic
     def cuda(self, line: str, cell: str) -> None:
@@ -37,9 +44,20 @@ class CompilerMagics(Magics):
         `%%cuda name` keeps them together instead, as attributes of `name`. See `opbook.load_cuda`.
         """
         name = _name_in(line.split(), "%%cuda takes one Python name or nothing")
-        self._publish(load_cuda("\n" + cell), name)
+        self._build(load_cuda, cell, name)
 
-    def _publish(self, module: Module, name: str | None) -> None:
+    def _build(self, load: Callable[[str], Module], cell: str, name: str | None) -> None:
         assert self.shell is not None
-        self.shell.push({name: module} if name else dict(vars(module)))
+        try:
+            # A blank line stands for the magic's, so the compiler counts lines as Jupyter does.
+            module = load("\n" + cell)
+        except BuildError:
+            # Or a check would go on passing the cell's last good version.
+            for stale in [name] if name else re.findall(r"(\w+)\s*\(", cell):
+                if stale in self._published:
+                    self.shell.drop_by_id({stale: self._published.pop(stale)})
+            raise
+        names = {name: module} if name else dict(vars(module))
+        self._published |= names
+        self.shell.push(names)
         print(f"Built {', '.join(vars(module))}")
