@@ -71,7 +71,9 @@ def test_gradients_diverge_around_zero():
         lambda: viz.all_directions(torch.rand(3, 3), show="gradient"),
         lambda: viz.grids({r"$\oops$": torch.tensor([[math.nan, -math.inf, 1e30]])}, caption="$5"),
         lambda: viz.images({r"$\oops$": torch.rand(40, 30), "flat": torch.zeros(2, 2)}),
+        lambda: viz.grids({"x": GRID, "narrow": torch.ones(5, 1)}, axes=("group", "lane")),
         lambda: viz.curves([0, 1], {"a": [1, 2]}, "x", "y"),
+        lambda: viz.curves(["few", "many"], {"a": [1, 2]}, "x", "y"),
     ],
 )
 def test_a_figure_has_pixels_alt_text_and_data_and_leaves_none_open(draw):

@@ -47,6 +47,8 @@ class Panel:
     fills: Mapping[Cell, str] = field(default_factory=dict)
     #: What each row is called, if not its number.
     row_names: Sequence[object] = ()
+    #: What a row is, and what a column is.
+    axis_names: tuple[str, str] = ("row", "column")
 
 
 def as_plane(name: str, tensor: Tensor) -> Tensor:
@@ -127,10 +129,13 @@ def _arrow(start: Point, end: Point) -> list[Point]:
 
 
 def _draw(
-    axes: Axes, letters: Lettering, panel: Panel, origin: Point, font: float, axis_names: bool
+    axes: Axes, letters: Lettering, panel: Panel, origin: Point, inches: float, axis_names: bool
 ) -> None:
     rows, columns = panel.values.shape
     write = letters.write
+    # Small cells get small text, and a number keeps clear of the arrows on either side of it.
+    font, title_font = min(11, 26 * inches), min(11, 33 * inches)
+    widest = 0.53 if panel.arrows else 0.6
 
     def at(row: float, column: float) -> Point:
         return origin[0] + column, origin[1] + row
@@ -149,7 +154,7 @@ def _draw(
         if text := panel.labels.get(cell, "" if is_blank else number(value)):
             colour = "white" if 0.3 * red + 0.59 * green + 0.11 * blue < 0.47 else INK
             colour = "#8c8c8c" if text == "0" and panel.kind == "gradient" else colour
-            write(at(*cell), text, font, colour, widest=0.6)
+            write(at(*cell), text, font, colour, widest)
 
     if panel.frame:
         frame = [_square(at(*panel.frame), _HALF)]
@@ -162,7 +167,7 @@ def _draw(
     write(
         at(-1.5 if axis_names else -1.25, (columns - 1) / 2),
         panel.title,
-        11,
+        title_font,
         INK,
         widest=max(columns, 3) + 0.4,
     )
@@ -171,8 +176,8 @@ def _draw(
     for column in range(columns):
         write(at(-0.7, column), str(column), 7, FAINT)
     if axis_names and not panel.row_names:
-        write(at((rows - 1) / 2, -1.1), "row", 7.5, FAINT, upwards=True)
-        write(at(-1.03, (columns - 1) / 2), "column", 7.5, FAINT)
+        write(at((rows - 1) / 2, -1.1), panel.axis_names[0], 7.5, FAINT, upwards=True)
+        write(at(-1.03, (columns - 1) / 2), panel.axis_names[1], 7.5, FAINT)
 
 
 def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4) -> Picture:
@@ -181,7 +186,7 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
         raise ValueError("there is nothing to draw")
     across, down = min(per_row, len(panels)), math.ceil(len(panels) / per_row)
     widths = [panel.values.shape[1] for panel in panels]
-    least = min(max(widths), 5)  # a narrow panel still needs room for its title
+    least = min(max(*widths, 2), 5)  # a narrow panel still needs room for its title
     pitches = [max(least, *widths[column::across]) + _LEFT for column in range(across)]
     pitch_y = max(panel.values.shape[0] for panel in panels) + _TOP
     inches = min(_CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / sum(pitches))
@@ -196,15 +201,9 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
     letters = Lettering(inches)
     for index, panel in enumerate(panels):
         left = (width - grids_width) / 2 + sum(pitches[: index % across]) + _LEFT + 0.4
+        left += (pitches[index % across] - _LEFT - widths[index]) / 2  # centre a narrow panel
         origin = (left, index // across * pitch_y + _TOP + 0.3)
-        _draw(
-            axes,
-            letters,
-            panel,
-            origin,
-            font=min(11, 26 * inches),
-            axis_names=down == 1 and inches > 0.33,
-        )
+        _draw(axes, letters, panel, origin, inches, axis_names=down == 1 and inches > 0.33)
     for index, line in enumerate(lines):
         y = down * pitch_y + (0.13 + 0.2 * index) / inches
         letters.write((width / 2, y), line, 9, "#444444")
@@ -217,8 +216,12 @@ def grids(
     gradients: Mapping[str, Tensor] | None = None,
     caption: str = "",
     same_scale: bool = False,
+    axes: tuple[str, str] = ("row", "column"),
 ) -> Picture:
-    """Draw small planes by title: `values` shaded in blue, then `gradients` diverging around 0."""
+    """Draw small planes by title: `values` shaded in blue, then `gradients` diverging around 0.
+
+    `axes` says what a row is, and what a column is.
+    """
     panels = [Panel(title, as_small_plane(title, t)) for title, t in (values or {}).items()]
     if same_scale:
         scale = span(*(panel.values for panel in panels))
@@ -226,6 +229,7 @@ def grids(
     planes = {title: as_small_plane(title, t) for title, t in (gradients or {}).items()}
     scale = span(*planes.values())  # one scale, so that equal gradients look equal
     panels += [Panel(title, plane, "gradient", scale=scale) for title, plane in planes.items()]
+    panels = [replace(panel, axis_names=axes) for panel in panels]
     titles = "; ".join(panel.title for panel in panels)
     per_row = 3 if len(panels) in (5, 6) else 4
     return draw(panels, f"Grids of {titles}. {caption}".strip(), caption, per_row)
