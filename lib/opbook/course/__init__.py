@@ -1,5 +1,6 @@
 """What lessons need besides figures. `%load_ext opbook` adds the `%%cpp` and `%%cuda` magics."""
 
+from opbook._timing import race
 from opbook.course.aids import (
     expect_fault,
     gradients_of,
@@ -19,6 +20,7 @@ __all__ = [
     "expect_fault",
     "gradients_of",
     "on_ranks",
+    "race",
     "show_exercise",
     "show_progress",
     "show_source",
