@@ -26,7 +26,7 @@ def _on_gpu(function: Callable[[], object]) -> float:
     return milliseconds / 1000
 
 
-def race(
+def median_times(
     functions: Mapping[str, Callable[[], object]], device: torch.device, rounds: int
 ) -> dict[str, float]:
     """Return each function's median seconds.

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opbook import nn, ops
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.bench.measure import assert_agree, mover, multiplier
 
 IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
@@ -53,7 +53,7 @@ class Contest:
             limits["arithmetic"] = multiplier(
                 passes * self.products * results[0].numel(), results[0].device
             )
-        times = race(calls | limits, results[0].device, _ROUNDS)
+        times = median_times(calls | limits, results[0].device, _ROUNDS)
         times["limit"] = max(times["limit"], times.pop("arithmetic", 0))
         return times
 

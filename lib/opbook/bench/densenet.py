@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.bench.measure import (
     Result,
     assert_agree,
@@ -60,7 +60,9 @@ def run(device: torch.device) -> Iterator[Result]:
     exact = [copy.deepcopy(blocks[kind]).double() for kind in ("shared scratch", "plain")]
     assert_agree(_step(exact[0], x[:2].double()), _step(exact[1], x[:2].double()))
 
-    times = race({kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7)
+    times = median_times(
+        {kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7
+    )
     yield Result(
         f"a dense block of {LAYERS} layers, time of a step",
         times["shared scratch"] / times["plain"],

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.bench.contests import IMAGE, Contest, two_cummax, without_ties
 from opbook.bench.measure import Result
 from opbook.bench.operators import speedup
@@ -42,7 +42,7 @@ def _guided(x: Tensor, guide: Tensor) -> Iterator[Result]:
     for name in DIRECTIONS:
         check_a_corner(x, guide, name)
     pools = {name: partial(directional_pool, x, guide, name) for name in DIRECTIONS}
-    times = race({"add": lambda: x + guide, **pools}, x.device, rounds=41)
+    times = median_times({"add": lambda: x + guide, **pools}, x.device, rounds=41)
     ordered = sorted(DIRECTIONS, key=times.__getitem__)
     for which, name in (("fastest", ordered[0]), ("slowest", ordered[-1])):
         what = f"{label_of(x.shape)} guided, {which} direction"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opbook import ops
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.bench.contests import IMAGE, Contest, depthwise, scan_by_doubling, usual
 from opbook.bench.measure import Result, assert_agree
 from opbook.bench.operators import speedup
@@ -61,7 +61,7 @@ def in_bfloat16(device: torch.device) -> Iterator[Result]:
         contests = {"ours": narrow, "float32": narrow.to(dtype=torch.float32)}
         outputs = [contest.call(contest.ours, False)()[0].float() for contest in contests.values()]
         assert_agree(outputs[:1], outputs[1:], tolerance=2**-7)
-        times = race({key: c.call(c.ours, True) for key, c in contests.items()}, device, 21)
+        times = median_times({key: c.call(c.ours, True) for key, c in contests.items()}, device, 21)
         yield Result(
             f"{name} in bfloat16, with backward",
             times["ours"] / times["float32"],

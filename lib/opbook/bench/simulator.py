@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 import opbook
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.bench.measure import Result, in_new_process
 
 _SOURCE = """
@@ -83,7 +83,9 @@ def _against_numba(block_sums: Callable[..., None]) -> Result:
     x, y = torch.randn(256, 256), torch.empty(256)
     block_sums(x, y)
     torch.testing.assert_close(y, x.sum(1), rtol=0, atol=1e-4)
-    rate = x.numel() / race({"sim": lambda: block_sums(x, y)}, torch.device("cpu"), 7)["sim"]
+    rate = (
+        x.numel() / median_times({"sim": lambda: block_sums(x, y)}, torch.device("cpu"), 7)["sim"]
+    )
     what = "simulated reduction, against Numba's simulator"
     if not importlib.util.find_spec("numba"):
         return Result(what, torch.nan, "× faster", at_least=300, detail="run `pip install numba`")

@@ -1,6 +1,6 @@
 """What lessons need besides figures. `%load_ext opbook` adds the `%%cpp` and `%%cuda` magics."""
 
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.course.aids import (
     expect_fault,
     gradients_of,
@@ -19,8 +19,8 @@ __all__ = [
     "check",
     "expect_fault",
     "gradients_of",
+    "median_times",
     "on_ranks",
-    "race",
     "show_exercise",
     "show_progress",
     "show_source",

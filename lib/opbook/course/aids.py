@@ -12,7 +12,7 @@ import torch
 
 import opbook.ops
 from opbook._notebook import running_kernel
-from opbook._timing import race
+from opbook._timing import median_times
 from opbook.sim import KernelFault, trace
 from opbook.sim.tracing import Launch
 
@@ -52,7 +52,7 @@ Contenders = Mapping[str, Callable[[], object]]
 
 def _times(functions: Contenders, device: str, rounds: int) -> str:
     width, digits = max(map(len, functions)), 3 if device == "cuda" else 2
-    times = race(functions, torch.device(device), rounds)
+    times = median_times(functions, torch.device(device), rounds)
     return "\n".join(f"{name:<{width}} {1000 * s:9.{digits}f} ms" for name, s in times.items())
 
 

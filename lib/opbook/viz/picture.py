@@ -50,7 +50,7 @@ class Picture:
     def png(self) -> bytes:
         """The figure as a PNG file's contents."""
         # A palette makes the file a third of the size, and notebooks store their figures.
-        return _encoded(self._pixels.quantize(256, Image.Quantize.MEDIANCUT))
+        return _encoded(self._pixels.quantize(256, Image.Quantize.MAXCOVERAGE))
 
     def _show_in(self, image_widget: Any) -> None:
         # A widget's picture is never stored, so speed counts for more than size.
