@@ -36,7 +36,7 @@ def test_values_are_checked_before_anything_is_timed(monkeypatch):
     assert len(list(pooling.run(CPU))) == 5
     for module in (pooling, contests):
         monkeypatch.setattr(
-            module, "race", lambda *_, **__: pytest.fail("a wrong kernel was timed")
+            module, "median_times", lambda *_, **__: pytest.fail("a wrong kernel was timed")
         )
     monkeypatch.setattr(pooling, "directional_pool", lambda x, *_: x)
     with pytest.raises(AssertionError, match="not equal"):
