@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opbook import bench, load_cuda
+from opbook import _timing, bench, load_cuda
 from opbook.__main__ import main
 from opbook._timing import median_times
 from opbook.bench import contests, measure, operators, pooling, traffic
@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 
 def test_a_race_interleaves_and_reports_medians_without_the_warm_up(monkeypatch):
     times, order = {"a": [99, 1, 5, 2], "b": [99, 7, 8, 9]}, []
-    monkeypatch.setattr(measure, "_on_cpu", lambda function: function())
+    monkeypatch.setattr(_timing, "_on_cpu", lambda function: function())
     functions = {name: lambda name=name: order.append(name) or times[name].pop(0) for name in times}
     assert median_times(functions, CPU, rounds=3) == {"a": 2, "b": 8}
     assert all(set(order[i : i + 2]) == {"a", "b"} for i in range(0, 8, 2))
