@@ -83,7 +83,12 @@ def test_docstring_examples(name):
 
 
 @pytest.mark.parametrize(
-    "path", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.stem
+    "path",
+    [
+        # That page builds against ATen's headers, which is slow.
+        pytest.param(page, id=page.stem, marks=[pytest.mark.full] * (page.stem == "your-extension"))
+        for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    ],
 )
 def test_a_documents_links_lead_somewhere_and_its_examples_run(path):
     text = path.read_text(encoding="utf-8")

@@ -24,6 +24,7 @@ def line_of(path, text):
     return path.read_text(encoding="utf-8").partition(text)[0].count("\n") + 1
 
 
+@pytest.mark.full
 def test_verify_catches_a_binding_that_ignores_strides(example):
     edit(example / "binding.cpp", "b.contiguous()", "b")
     # In a new process, because one process can register the operator only once.

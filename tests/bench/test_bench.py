@@ -16,7 +16,7 @@ from opbook.course import traced
 CPU = torch.device("cpu")
 
 
-def test_a_race_interleaves_and_reports_medians_without_the_warm_up(monkeypatch):
+def test_the_timer_interleaves_and_reports_medians_without_the_warm_up(monkeypatch):
     times, order = {"a": [99, 1, 5, 2], "b": [99, 7, 8, 9]}, []
     monkeypatch.setattr(_timing, "_on_cpu", lambda function: function())
     functions = {name: lambda name=name: order.append(name) or times[name].pop(0) for name in times}
@@ -69,6 +69,7 @@ def test_the_limit_moves_the_bytes_that_it_is_given(read, written):
     assert reads.count == (100 * read if read >= sum(written) else 0)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", contests.usual(CPU))
 def test_cuda_traffic_is_near_the_fewest_sectors_with_no_bank_conflict(name):
     """These are counts, and the same on every machine."""

@@ -196,6 +196,7 @@ def test_on_ranks_reports_the_first_error_and_ends_the_rest():
         on_ranks(2, lambda rank: 1 / (rank - 1) and dist.barrier())
 
 
+@pytest.mark.full
 def test_the_training_script_learns_under_torchrun():
     launcher = [
         sys.executable,
