@@ -81,7 +81,7 @@ def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monk
     shared, own = cache_root(), tmp_path / "cold" / "opbook"
     own.mkdir(parents=True)
     for checksum in shared.glob("*/sha256") if not path.name.startswith("00") else ():
-        if not checksum.parent.name.startswith("cell-"):
+        if not checksum.parent.name.startswith(("cell-", "pool-")):  # lesson 14's is a file
             ignored = shutil.ignore_patterns("build_*")
             shutil.copytree(checksum.parent, own / checksum.parent.name, ignore=ignored)
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(own.parent))
