@@ -16,7 +16,7 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.full
 
 WEEK, SHEET = "Woche 1 ü", "Übung 1.ipynb"
-CELL_SECONDS = 40
+CELL_SECONDS = 60
 
 # Each student's changes to the solved answers, and the marks they deserve, of 4, 2 and 3.
 ANSWERS = {

@@ -1,6 +1,6 @@
 """Finds the compiler, ninja and nvcc.
 
-Nothing here remembers a failure, so a tool that is installed mid-session is found on the next try.
+Nothing here remembers a failure, so a tool that is installed meanwhile is found on the next try.
 """
 
 import hashlib
