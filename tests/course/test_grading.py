@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import unicodedata
 
 import pytest
@@ -99,13 +100,22 @@ def submissions(released):
     yield "damaged", saving.plain(released)[:900], None
 
 
-def test_each_submission_gets_the_marks_it_deserves(tmp_path):
-    from nbgrader.api import Gradebook
+@pytest.fixture
+def course(tmp_path):
+    (tmp_path / "my class").mkdir()
+    return tmp_path / "my class"
 
-    course = tmp_path / "my class"
-    course.mkdir()
-    settings = {"TORCH_EXTENSIONS_DIR": tmp_path / "cold", "JUPYTER_CONFIG_DIR": tmp_path}
-    environment = os.environ | settings | {"PYTHONPATH": ROOT / "lib"}
+
+@pytest.fixture
+def run(course, tmp_path):
+    """Run a module in the class folder, as from an environment that nobody has activated."""
+    folders = [folder for folder in os.get_exec_path() if folder != sysconfig.get_path("scripts")]
+    environment = os.environ | {
+        "PATH": os.pathsep.join(folders),
+        "PYTHONPATH": ROOT / "lib",
+        "TORCH_EXTENSIONS_DIR": tmp_path / "cold",
+        "JUPYTER_CONFIG_DIR": tmp_path,
+    }
 
     def run(*command, status=0):
         done = subprocess.run(
@@ -113,6 +123,19 @@ def test_each_submission_gets_the_marks_it_deserves(tmp_path):
         )
         assert done.returncode == status, done.stderr.decode()
         return done.stderr.decode()
+
+    return run
+
+
+def test_an_assignment_is_generated_without_activating_the_environment(course, run):
+    run("opbook", "course", ".", "01", "--assignment", "week1")
+    run("nbgrader", "generate_assignment", "week1")
+    [released] = (course / "release" / "week1").glob("*.ipynb")
+    assert "SOLUTION" not in released.read_text(encoding="utf-8")
+
+
+def test_each_submission_gets_the_marks_it_deserves(course, run, tmp_path):
+    from nbgrader.api import Gradebook
 
     sheet = shutil.copy(ROOT / "examples" / "homework.ipynb", tmp_path / SHEET)
     run("opbook", "course", ".", sheet, "--assignment", WEEK)

@@ -17,6 +17,12 @@ _STUBS = {
 _WORDS_STUB = "YOUR ANSWER HERE"
 
 
+def grade_id(cell: Cell) -> str | None:
+    """Return nbgrader's name for an answer, a check or a locked cell."""
+    name: str | None = cell["metadata"].get("nbgrader", {}).get("grade_id")
+    return name
+
+
 def exercise_id(cell: Cell) -> str | None:
     """Return the id of the exercise that this cell answers, if it answers one."""
     grading = cell["metadata"].get("nbgrader", {})
@@ -76,7 +82,7 @@ def for_students(notebook: Notebook) -> Notebook:
     """Return a copy without solutions, hidden checks, or the outputs that came from them."""
     cells, ids = [], set()
     for number, cell in enumerate(notebook["cells"], 1):
-        name = cell["metadata"].get("nbgrader", {}).get("grade_id")
+        name = grade_id(cell)
         try:
             if name in ids:
                 raise CourseError("An earlier cell has the same id")

@@ -3,6 +3,8 @@
 nbgrader still does the grading. A course's `nbgrader_config.py` calls `configure`.
 """
 
+import os
+import sysconfig
 import unicodedata
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +16,7 @@ from nbgrader import preprocessors
 from nbgrader.api import Gradebook
 from nbgrader.converters import Autograde, GenerateAssignment
 
-from opbook.course.exercises import exercise_id, unsolved
+from opbook.course.exercises import exercise_id, grade_id, unsolved
 from opbook.course.notebooks import Cell, Notebook, read_notebook
 
 __all__ = ["configure"]
@@ -36,11 +38,6 @@ class _ClearSolutions(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         return cell, resources
 
 
-def _grade_id(cell: Cell) -> str | None:
-    name: str | None = cell["metadata"].get("nbgrader", {}).get("grade_id")
-    return name
-
-
 class _Tidy(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
     """Undoes what copying, moving and deleting cells would cost a student."""
 
@@ -58,9 +55,9 @@ class _Tidy(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
         # notebook, and then refuse it. A copy would stop the whole class.
         unseen = set(sources)
         for cell in reversed(cells):
-            if _grade_id(cell) not in unseen:
+            if grade_id(cell) not in unseen:
                 cell["metadata"].pop("nbgrader", None)
-            unseen.discard(_grade_id(cell))
+            unseen.discard(grade_id(cell))
         notebook["cells"] = cells
         return notebook, resources
 
@@ -74,7 +71,7 @@ class _Tidy(preprocessors.NbGraderPreprocessor):  # type: ignore[misc]
     def _put_after_its_answer(
         self, cells: list[Cell], name: str, source: str, points: float
     ) -> None:
-        last = {_grade_id(cell): at for at, cell in enumerate(cells)}
+        last = {grade_id(cell): at for at, cell in enumerate(cells)}
         answer = last.get(name.rpartition("-check")[0])
         if name in last and (answer is None or answer < last[name]):
             return
@@ -148,8 +145,16 @@ def _with(converter: Any, trait: str, theirs: type, *ours: type) -> list[type]:
     return [*steps[:at], *ours, *steps[at + 1 :]]
 
 
+def _put_scripts_on_path() -> None:
+    """nbgrader starts `alembic` by name, which fails in an environment that is not activated."""
+    scripts, folders = sysconfig.get_path("scripts"), os.get_exec_path()
+    if scripts not in folders:
+        os.environ["PATH"] = os.pathsep.join([scripts, *folders])
+
+
 def configure(config: Any) -> None:
     """Add opbook's settings to the `c` of an `nbgrader_config.py`."""
+    _put_scripts_on_path()
     config.GenerateAssignment.exporter_class = config.Autograde.exporter_class = _Reader
     config.GenerateAssignment.preprocessors = _with(
         GenerateAssignment, "preprocessors", preprocessors.ClearSolutions, _ClearSolutions
