@@ -58,7 +58,8 @@ def with_sanitizers(_: Path) -> Machine:
     return Machine(
         {
             "CXX": "g++ -fsanitize=address,undefined -fno-sanitize-recover=all",
-            "OPBOOK_CXXFLAGS": "-O1 -g1",
+            # On the instrumented kernels, gcc's points-to analysis would take many minutes.
+            "OPBOOK_CXXFLAGS": "-O1 -g1 -fno-tree-pta",
             "LD_PRELOAD": " ".join(runtimes),
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         },
