@@ -48,6 +48,22 @@ def test_batches_of_several_pieces_in_each_layout(shape, channels_last, kernels)
     assert got["y"].stride() == x.stride()
 
 
+@pytest.mark.parametrize(
+    ("shape", "part"),
+    [
+        ((2003, 19), ...),
+        ((7, 19, 21, 23), (..., slice(1, 20))),
+        ((7, 19, 300, 3), (..., slice(1))),
+        ((7, 29, 21, 23), (slice(None), slice(3, 22))),
+    ],
+    ids=["no image", "rows with gaps", "one column", "some of the channels"],
+)
+def test_channels_last_tiles_stop_at_the_ends_of_rows_and_pieces(shape, part):
+    x, upstream = (t.movedim(1, -1).contiguous().movedim(-1, 1)[part] for t in batch(*shape))
+    ours, plain = pair(x.shape)
+    assert_close(step(ours, x, upstream), step(plain, x.contiguous(), upstream.contiguous()))
+
+
 def test_channels_last_repeats_on_any_number_of_threads():
     x, upstream = (t.to(memory_format=torch.channels_last) for t in batch(9, 21, 40, 41))
     before, results = torch.get_num_threads(), []

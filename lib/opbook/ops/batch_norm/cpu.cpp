@@ -1,5 +1,7 @@
 // Batch norm on the CPU. The sums are kept in float64, and their order does not depend on the
 // number of threads.
+#include <array>
+
 #include <opbook/cpu.h>
 
 #include "job.h"
@@ -12,7 +14,8 @@ struct Sums {
   Doubles sum = {}, products = {};
 };
 
-// The two stages, along the last axis. `lanes_at(start)` tells them which channels lie there.
+// The two stages, on a tile of `rows` rows from the `first`. `lanes_at(start)` tells them which
+// channels lie at that place in a row. They go down the tile, so a sum stays in a register.
 template <class Format, bool is_backward>
 struct Rows {
   using Real = RealOf<Format>;
@@ -22,6 +25,18 @@ struct Rows {
   struct Adder : Sums {
     Doubles centre;
     Channel<Narrow> channel;
+  };
+
+  template <class Lanes>
+  struct Tile {
+    Line<Format, Lanes> first;
+    int64_t pitch;
+
+    OPBOOK_INLINE Tile(const Tensor& tensor, Position at)
+        : first(tensor, tensor.offset(at)), pitch(tensor.stride[2]) {}
+    OPBOOK_INLINE Line<Format, Lanes> operator[](int64_t row) const {
+      return first.moved_by(row * pitch);
+    }
   };
 
   const Job& job;
@@ -54,53 +69,57 @@ struct Rows {
     return adder;
   }
 
-  // Memory can serve a second stream while a stage works on its own.
-  struct Ahead {
-    const typename Format::Bits* row = nullptr;
-
-    Ahead() = default;
-    Ahead(const Tensor& tensor, Position at) {
-      if (tensor.data) row = static_cast<decltype(row)>(tensor.data) + tensor.offset(at);
-    }
-    OPBOOK_INLINE void fetch(int64_t at) const {
-      if (row) __builtin_prefetch(row + at, 0, 2);
-    }
-  };
+  // Memory can serve other streams while a stage works on its own. This returns a function that
+  // asks for an element of each tensor, counted from `at`.
+  static OPBOOK_INLINE auto ahead(Position at, const auto&... tensors) {
+    using Pointer = const typename Format::Bits*;
+    const std::array starts{
+        (tensors.data ? Pointer(tensors.data) + tensors.offset(at) : nullptr)...};
+    return [starts](int64_t element) OPBOOK_FLAT {
+      for (Pointer start : starts) {
+        if (start) __builtin_prefetch(start + element, 0, 2);
+      }
+    };
+  }
 
   // Lanes past the row's end get `fill` for x, which must make them add nothing.
-  template <class AdderAt>
-  OPBOOK_INLINE void add_up(Position row, Real fill, Ahead written, const AdderAt& lanes_at) const {
-    const Line<Format, Narrow> xs(x, x.offset(row)), gradients(grad_y, grad_y.offset(row));
+  OPBOOK_INLINE void add_up(Position first, int64_t rows, Real fill, const auto& fetch,
+                            const auto& lanes_at) const {
+    const Tile<Narrow> xs(x, first), gradients(grad_y, first);
     const Formulas<is_backward> formulas(job);
-    const bool is_dense = xs.step() == 1 && (!is_backward || gradients.step() == 1);
+    const bool is_dense = x.stride[3] == 1 && (!is_backward || grad_y.stride[3] == 1);
     along_row<Narrow>(x.size[3], is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
-      written.fetch(at);
       Adder& adder = lanes_at(at);
-      const Narrow value = xs.template get<known>(at, fill);
-      const Doubles centred = convert<double>(value) - adder.centre;
-      Doubles a = centred;
-      if constexpr (is_backward) {
-        const Narrow gradient = gradients.template get<known>(at);
-        a = convert<double>(formulas.through_relu(adder.channel, value, gradient));
+      Doubles sum = adder.sum, products = adder.products;
+      for (int64_t i = 0; i < rows; ++i) {
+        fetch(at * rows + i * kLanes<Narrow>);
+        const Narrow value = xs[i].template get<known>(at, fill);
+        const Doubles centred = convert<double>(value) - adder.centre;
+        Doubles a = centred;
+        if constexpr (is_backward) {
+          const Narrow gradient = gradients[i].template get<known>(at);
+          a = convert<double>(formulas.through_relu(adder.channel, value, gradient));
+        }
+        sum += a, products += a * centred;
       }
-      adder.sum += a, adder.products += a * centred;
+      adder.sum = sum, adder.products = products;
     });
   }
 
-  template <class ChannelsAt>
-  OPBOOK_INLINE void apply(Position row, Position next, const ChannelsAt& lanes_at) const {
-    const Line<Format> xs(x, x.offset(row)), gradients(grad_y, grad_y.offset(row));
-    const Line<Format> results(out, out.offset(row));
-    const Ahead next_x(x, next), next_gradient(grad_y, next);
+  OPBOOK_INLINE void apply(Position first, int64_t rows, const auto& fetch,
+                           const auto& lanes_at) const {
+    const Tile<V> xs(x, first), gradients(grad_y, first), results(out, first);
     const Formulas<is_backward> formulas(job);
     const bool is_dense =
-        xs.step() == 1 && results.step() == 1 && (!is_backward || gradients.step() == 1);
+        x.stride[3] == 1 && out.stride[3] == 1 && (!is_backward || grad_y.stride[3] == 1);
     along_row<V>(x.size[3], is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
-      next_x.fetch(at);
-      if (is_backward) next_gradient.fetch(at);
-      const V gradient = is_backward ? gradients.template get<known>(at) : V{};
-      results.template put<known>(at,
-                                  formulas.out(lanes_at(at), xs.template get<known>(at), gradient));
+      const Channel<V>& channel = lanes_at(at);
+      for (int64_t i = 0; i < rows; ++i) {
+        fetch(at * rows + i * kLanes<V>);
+        const V gradient = is_backward ? gradients[i].template get<known>(at) : V{};
+        results[i].template put<known>(
+            at, formulas.out(channel, xs[i].template get<known>(at), gradient));
+      }
     });
   }
 };
@@ -120,7 +139,7 @@ void channel_by_channel(const Job& job) {
       if (job.adds_up) {
         auto adder = rows.adder(c, 0);
         for_each_row([&](Position row) OPBOOK_FLAT {
-          rows.add_up(row, adder.centre[0], {job.out, row},
+          rows.add_up(row, 1, adder.centre[0], rows.ahead(row, job.out),
                       [&](int64_t) -> auto& { return adder; });
         });
         job.record(c, adder.centre[0], sum_of_lanes(adder.sum), sum_of_lanes(adder.products));
@@ -128,8 +147,9 @@ void channel_by_channel(const Job& job) {
       if (!job.out.data) continue;
       const auto channel = rows.template channels<VectorFor<Format>>(c, 0, true);
       for_each_row([&](Position row) OPBOOK_FLAT {
-        rows.apply(row, {row.index[0], least(c + 1, end - 1), row.index[2], 0},
-                   [&](int64_t) { return channel; });
+        const Position next{row.index[0], least(c + 1, end - 1), row.index[2], 0};
+        rows.apply(row, 1, rows.ahead(next, job.x, job.grad_y),
+                   [&](int64_t) -> auto& { return channel; });
       });
     }
   });
@@ -140,22 +160,28 @@ void channel_by_channel(const Job& job) {
 template <class Format, bool is_backward>
 void pixel_by_pixel(const Job& job) {
   using V = VectorFor<Format>;
-  constexpr int64_t kMostPieces = 64, kNarrow = kLanes<Doubles>;
+  constexpr int64_t kMostPieces = 64, kTilePixels = 8, kNarrow = kLanes<Doubles>;
   Rows<Format, is_backward> rows{job};
   for (Tensor* image : {&rows.x, &rows.grad_y, &rows.out}) {  // to (N, H, W, C)
     std::rotate(image->size + 1, image->size + 2, image->size + 4);
     std::rotate(image->stride + 1, image->stride + 2, image->stride + 4);
+    if (image->size[2] == 1) {  // a tile then goes over the samples
+      std::swap(image->size[0], image->size[2]), std::swap(image->stride[0], image->stride[2]);
+    }
   }
   const int64_t channels = job.channels(), *size = rows.x.size;
   const int64_t pixels = std::max(ceil_div(job.count(), kMostPieces), grain_for(channels));
   const int64_t pieces = ceil_div(job.count(), pixels);
-  auto for_each_pixel = [&](int64_t piece, auto body) OPBOOK_FLAT {
-    Position at;
-    for (int64_t pixel = piece * pixels; pixel < least((piece + 1) * pixels, job.count());
-         ++pixel) {
-      if (pixel == piece * pixels || ++at.index[2] == size[2])
-        at = position_of(pixel * channels, size);
-      body(at);
+  // Calls body(first pixel, count, first pixel of the next tile).
+  auto for_each_tile = [&](int64_t piece, auto body) OPBOOK_FLAT {
+    int64_t pixel = piece * pixels;
+    Position at = position_of(pixel * channels, size);
+    for (const int64_t end = least(pixel + pixels, job.count()); pixel < end;) {
+      const int64_t count = least(kTilePixels, least(end - pixel, size[2] - at.index[2]));
+      Position next = at;
+      pixel += count, next.index[2] += count;
+      if (next.index[2] == size[2]) next = position_of(pixel * channels, size);
+      body(std::exchange(at, next), count, next);
     }
   };
 
@@ -166,8 +192,9 @@ void pixel_by_pixel(const Job& job) {
     parallel_for(pieces, 1, [&](int64_t begin, int64_t end) {
       for (int64_t piece = begin; piece < end; ++piece) {
         auto adders = blank;
-        for_each_pixel(piece, [&, first = adders.data()](Position pixel) OPBOOK_FLAT {
-          rows.add_up(pixel, 0, {}, [&](uint64_t c) -> auto& { return first[c / kNarrow]; });
+        for_each_tile(piece, [&](Position at, int64_t count, Position next) OPBOOK_FLAT {
+          rows.add_up(at, count, 0, rows.ahead(next, rows.x, rows.grad_y),
+                      [first = adders.data()](uint64_t c) -> auto& { return first[c / kNarrow]; });
         });
         partials[piece].assign(adders.begin(), adders.end());
       }
@@ -187,8 +214,9 @@ void pixel_by_pixel(const Job& job) {
     all.push_back(rows.template channels<V>(c, 1, true));
   parallel_for(pieces, 1, [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
-      for_each_pixel(piece, [&, first = all.data()](Position pixel) OPBOOK_FLAT {
-        rows.apply(pixel, pixel, [&](uint64_t c) { return first[c / kLanes<V>]; });
+      for_each_tile(piece, [&](Position at, int64_t count, Position next) OPBOOK_FLAT {
+        rows.apply(at, count, rows.ahead(next, rows.x, rows.grad_y, rows.out),
+                   [first = all.data()](uint64_t c) -> auto& { return first[c / kLanes<V>]; });
       });
     }
   });

@@ -88,6 +88,12 @@ class Line {
 
   int64_t step() const { return step_; }
 
+  OPBOOK_INLINE Line moved_by(int64_t offset) const {
+    Line moved = *this;
+    moved.data_ += offset;
+    return moved;
+  }
+
   // Lanes that lie outside the row get `fill`. A `known` step, from `along_row`, saves all checks.
   template <int known = 0>
   OPBOOK_INLINE V get(int64_t start, Real fill = 0) const {
