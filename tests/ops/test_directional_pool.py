@@ -96,7 +96,7 @@ def channels_last(tensor):
 def check_drawn_case(data, device, planes):
     draw = data.draw
     torch.manual_seed(draw(st.integers(0, 1000)))
-    shape = (draw(st.integers(1, 3)), draw(st.sampled_from([1, 3, 5, 16, 19])), *draw(planes))
+    shape = (draw(st.integers(1, 3)), draw(st.sampled_from([1, 3, 5, 16, 19, 51])), *draw(planes))
     broadcast = draw(st.sampled_from([(), (), (1,), (0,), (0, 1), (2,), (3,), (0, 1, 2, 3)]))
     guide_shape = [1 if axis in broadcast else size for axis, size in enumerate(shape)]
     dtype = draw(st.sampled_from(DTYPES))
@@ -163,6 +163,26 @@ def test_any_rank_and_empty_tensors(shape, guide_shape, mode, device):
     reversed_axes = list(range(x.dim()))[::-1]
     x = x.permute(reversed_axes).contiguous().permute(reversed_axes)
     assert_matches_reference(x, guide, grad_y, "bottom_left", mode)
+
+
+@every_pool
+@pytest.mark.parametrize(
+    ("shape", "guide_channels", "dtype"),
+    [
+        ((3, 51, 4, 97), 51, torch.float32),
+        ((2, 64, 5, 3), 1, torch.bfloat16),
+        ((1, 1061, 3, 9), 1061, torch.float64),
+    ],
+    ids=["spare lanes and long rows", "a broadcast guide", "several blocks of channels"],
+)
+def test_channels_last_gives_the_same_bits(shape, guide_channels, dtype, direction, mode):
+    x, guide, grad_y = random_inputs(shape, "cpu", dtype, (shape[0], guide_channels, *shape[2:]))
+    inputs = (x, guide * 0.6, grad_y)
+    got = results(*map(channels_last, inputs), direction, mode, "native")
+    expected = results(*inputs, direction, mode, "native")
+    # A broadcast guide's gradient is summed by torch, in an order that depends on the layout.
+    compared = 2 if guide_channels == 1 else 3
+    assert_close(got[:compared], expected[:compared], rtol=0, atol=0)
 
 
 @every_pool

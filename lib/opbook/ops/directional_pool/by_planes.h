@@ -107,8 +107,8 @@ class PlaneSweeper {
   PatchInLanes<Rule, V> cells_;
 };
 
-// In channels-last memory, neighbouring groups of planes share cache lines. They take each patch in
-// turn, while it is in the cache.
+// Where x is channels-last but `by_channels.h` does not suit, neighbouring groups of planes share
+// cache lines. They take each patch in turn, while it is in the cache.
 template <template <class> class Rule, class V>
 void sweep_groups(const Job<Rule>& job, int64_t begin, int64_t end) {
   const int64_t together = job[0].stride[1] == 1 ? 2 * Lanes<V>::kVectorsALine : 1;

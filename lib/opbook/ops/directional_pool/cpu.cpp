@@ -1,7 +1,8 @@
-// Sweeps a rule over planes on the CPU, in patches: transpose a patch into SIMD lanes, run the
-// rule, and transpose it back. A lane is a plane, or a row where there are too few planes.
+// Sweeps a rule over planes on the CPU, in patches: move a patch into SIMD lanes, run the rule,
+// and move it back. A lane is a plane, or a row where there are too few planes.
 #include <opbook/threads.h>
 
+#include "by_channels.h"
 #include "by_planes.h"
 #include "by_rows.h"
 
@@ -23,8 +24,9 @@ void sweep(const Job<Rule>& job, void* /* stream */) {
   const double by_planes = 1.0 * ceil_div(groups, threads) * job.rows * job.columns;
   const double by_rows = 2.0 * ceil_div(job.planes, threads) * ceil_div(job.rows, kLanes<V>) *
                          (job.columns + 6 * kLanes<V>);
-  by_rows < by_planes ? share_out(job, job.planes, sweep_planes<Rule, V>)
-                      : share_out(job, groups, sweep_groups<Rule, V>);
+  if (by_rows < by_planes) return share_out(job, job.planes, sweep_planes<Rule, V>);
+  if (!suits_channels<V>(job)) return share_out(job, groups, sweep_groups<Rule, V>);
+  share_out(job, job.size[0] * ceil_div(job.size[1], kLanes<V>), sweep_channels<Rule, V>);
 }
 
 }  // namespace opbook::pooling

@@ -1,4 +1,4 @@
-// What the CPU's two sweeps share: a patch of cells that fits the first-level cache, held in lanes.
+// What the CPU's sweeps share: a patch of cells that fits the first-level cache, held in lanes.
 #pragma once
 
 #include <opbook/lanes.h>
