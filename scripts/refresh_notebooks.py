@@ -1,12 +1,12 @@
 """Run the notebooks, and store their outputs. A notebook that fails is left as it was."""
 
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import nbformat
 from nbclient import NotebookClient
+
+from opbook.course.notebooks import choose, scratch_copy
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -32,12 +32,7 @@ def refresh(path: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    notebooks = Path(__file__).parents[1] / "notebooks"
-    for path in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(notebooks.glob("*.ipynb")):
+    for path in choose(sys.argv[1:]):
         print(path.name, flush=True)
-        # In a copy, so that a lesson which writes files meets none from an earlier run.
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(path.parent / "files", Path(folder, "files"))
-            for notebook in path.parent.glob("*.ipynb"):
-                shutil.copy(notebook, folder)
-            refresh(path, Path(folder))
+        with scratch_copy(path.parent) as folder:
+            refresh(path, folder)

@@ -11,7 +11,7 @@ import torch
 from opbook import BuildError, bench, doctor
 from opbook.course.edition import write_course
 from opbook.course.exercises import show_exercise
-from opbook.course.notebooks import CourseError, all_lessons, choose
+from opbook.course.notebooks import CourseError, choose
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
@@ -31,7 +31,7 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
 
 
 def _course(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
-    notebooks = choose(options.lessons) or all_lessons()
+    notebooks = choose(options.lessons)
     for change in write_course(options.folder.expanduser(), notebooks, options.assignment):
         print(change)
     if options.assignment is None:

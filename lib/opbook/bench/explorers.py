@@ -1,18 +1,15 @@
 """How long the lessons' explorers take to redraw, from a control's change to the finished PNG."""
 
 import importlib.util
-import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from opbook.bench.measure import Result
-from opbook.course.notebooks import all_lessons
+from opbook.course.notebooks import all_lessons, scratch_copy
 
 _MOVES = 7
 _LAST_CELL = (
@@ -66,8 +63,7 @@ def run(_: torch.device) -> Iterator[Result]:
         ]
         last = max(at for at, cell in enumerate(cells) if "viz.explore" in cell.source)
         notebook.cells = [*cells[: last + 1], nbformat.v4.new_code_cell(_LAST_CELL)]
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(path.parent / "files", Path(folder, "files"))
+        with scratch_copy(path.parent) as folder:
             NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
         seconds = float(notebook.cells[-1].outputs[-1].text)
         yield Result(f"slowest redraw in {path.stem}", 1000 * seconds, "ms", at_most=200)

@@ -2,7 +2,10 @@
 
 import json
 import re
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +33,21 @@ def all_lessons() -> list[Path]:
     return sorted(lessons_folder().glob("*.ipynb"))
 
 
+@contextmanager
+def scratch_copy(folder: Path) -> Iterator[Path]:
+    """A place to run a lesson, where it meets no file that an earlier run wrote."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(folder / "files", Path(scratch, "files"))
+        for notebook in folder.glob("*.ipynb"):
+            shutil.copy(notebook, scratch)
+        yield Path(scratch)
+
+
 def choose(names: Sequence[str]) -> list[Path]:
-    """Turn numbers, ranges such as `07-13`, lessons' names and notebooks' paths into paths."""
+    """Turn numbers, ranges such as `07-13`, lessons' names and notebooks' paths into paths.
+
+    No names at all stand for every lesson.
+    """
     lessons, chosen = all_lessons(), []
     for name in names:
         if numbers := re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", name):
@@ -45,7 +61,7 @@ def choose(names: Sequence[str]) -> list[Path]:
             last_lesson = lessons[-1].name[:2]
             raise CourseError(f"{name} is neither a file nor a lesson from 00 to {last_lesson}")
         chosen += found
-    return list(dict.fromkeys(chosen))
+    return list(dict.fromkeys(chosen)) or lessons
 
 
 def _parse(content: bytes) -> Any:
