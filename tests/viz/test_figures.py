@@ -1,6 +1,7 @@
 import io
 import math
 
+import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
@@ -107,3 +108,19 @@ def test_numbers_are_short(value, text):
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_stored_figure_keeps_the_colours_of_its_cells_and_its_colour_bars():
+    def errors(picture):
+        stored, drawn = Image.open(io.BytesIO(picture.png)).convert("RGB"), picture._pixels
+        return np.asarray(drawn), np.abs(np.asarray(stored, int) - drawn).max(-1)
+
+    grid, d = GRID[0, 0].float(), torch.tensor([1, 0, -1, 2, 0.5])
+    gradients = {"pale": d.expand(5, 5), "deep": grid.sum(1, keepdim=True)}
+    drawn, off = errors(viz.grids({"x": grid, "y": grid * d}, gradients))
+    is_flat = (drawn[8:, 8:] == drawn[:-8, :-8]).all(-1) & (drawn[8:, 8:] == drawn[4:-4, 4:-4]).all(
+        -1
+    )
+    assert np.quantile(off[8:, 8:][is_flat], 0.999) <= 1
+    ramp = torch.linspace(-1, 1, 60).expand(60, 60)
+    assert errors(viz.images({"signed": ramp, "unsigned": ramp + 1}))[1].max() <= 12

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -29,6 +30,25 @@ def _encoded(image: Image.Image, **options: Any) -> bytes:
     return file.getvalue()
 
 
+def _in_256_colours(image: Image.Image) -> Image.Image:
+    """Pillow's own methods either shift the hue of a pale cell, or put bands into a colour bar."""
+    codes = np.asarray(image.convert("RGBX")).view("<u4")[..., 0] & 0xFFFFFF
+    used, counts = np.unique(codes, return_counts=True)
+    colours = np.stack([used & 255, used >> 8 & 255, used >> 16]).astype(np.float32)
+    errors, entries = np.full(len(used), 1e6), np.zeros(len(used), np.uint8)
+    palette: list[int] = []
+    for entry in range(min(256, len(used))):
+        worst = colours[:, np.argmax(errors * counts)]  # so large areas come out exact
+        distances = np.square(colours - worst[:, None]).sum(0)
+        entries[distances < errors], errors = entry, np.minimum(distances, errors)
+        palette += map(int, worst)
+    entry_of = np.zeros(2**24, np.uint8)
+    entry_of[used] = entries
+    result = Image.fromarray(entry_of[codes])
+    result.putpalette(palette)
+    return result
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Picture:
     """What the figure functions return."""
@@ -50,7 +70,7 @@ class Picture:
     def png(self) -> bytes:
         """The figure as a PNG file's contents."""
         # A palette makes the file a third of the size, and notebooks store their figures.
-        return _encoded(self._pixels.quantize(256, Image.Quantize.MAXCOVERAGE))
+        return _encoded(_in_256_colours(self._pixels))
 
     def _show_in(self, image_widget: Any) -> None:
         # A widget's picture is never stored, so speed counts for more than size.
