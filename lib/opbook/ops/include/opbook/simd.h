@@ -37,21 +37,32 @@ constexpr int kLanes = sizeof(V) / sizeof(Element<V>);
 
 template <class To, class V>
 OPBOOK_INLINE Vector<To, kLanes<V>> convert(V values) {
+  using From = Element<V>;
+  using Result = Vector<To, kLanes<V>>;
+  constexpr bool makes_words = std::is_integral_v<To> && sizeof(To) == 4;
+  constexpr bool widens_bytes = std::is_same_v<From, uint8_t> && makes_words;
 #if defined(__AVX2__) && !defined(__clang__)
   // gcc widens a vector in halves, with five instructions where one will do.
-  using From = Element<V>;
-  if constexpr (Vector<To, kLanes<V>> wide; sizeof values >= 16 && sizeof wide <= kVectorBytes) {
+  if constexpr (Result wide; sizeof values >= 8 && sizeof wide <= kVectorBytes) {
     if constexpr (std::is_same_v<From, float> && std::is_same_v<To, double>) {
       asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(values));
       return wide;
-    } else if constexpr (std::is_same_v<From, uint16_t> && std::is_integral_v<To> &&
-                         sizeof(To) == 4) {
+    } else if constexpr (std::is_same_v<From, uint16_t> && makes_words) {
       asm("vpmovzxwd %1, %0" : "=v"(wide) : "v"(values));
+      return wide;
+    } else if constexpr (widens_bytes) {
+      asm("vpmovzxbd %1, %0" : "=v"(wide) : "v"(values));
       return wide;
     }
   }
 #endif
-  return __builtin_convertvector(values, Vector<To, kLanes<V>>);
+  // Between bytes and words gcc would go lane by lane, except to narrow with AVX-512.
+  constexpr bool narrows_words = std::is_same_v<From, int32_t> && std::is_same_v<To, uint8_t>;
+  if constexpr (widens_bytes || (narrows_words && kVectorBytes < 64)) {
+    return convert<To>(convert<uint16_t>(values));
+  } else {
+    return __builtin_convertvector(values, Result);
+  }
 }
 
 // Calls body(0), body(1), ... with compile-time indices, so that small arrays stay in registers.
@@ -140,12 +151,12 @@ struct PlainFormat {
 using Float32Format = PlainFormat<float>;
 using Float64Format = PlainFormat<double>;
 
-// Going by way of int32 takes two instructions, where compilers do the direct route lane by lane.
+// By way of int32, since compilers go between bytes and floats lane by lane.
 struct ByteFormat {
   using Bits = uint8_t;
   template <class V>
   static OPBOOK_INLINE auto decode(V bits) {
-    return convert<int32_t>(convert<uint16_t>(bits));
+    return convert<int32_t>(bits);
   }
   template <class V>
   static OPBOOK_INLINE auto encode(V values) {
@@ -169,7 +180,8 @@ struct BFloat16Format {
   }
 };
 
-// float16 has 5 bits of exponent and 10 of fraction, against 8 and 23. Not every compiler has it.
+// float16 has 5 bits of exponent and 10 of fraction, against 8 and 23. Not every compiler has it,
+// so where the CPU has no instruction for a vector, it is converted by hand.
 struct Float16Format {
   using Bits = uint16_t;
   static constexpr uint32_t kRebias = (127 - 15) << 23;
@@ -178,6 +190,12 @@ struct Float16Format {
   static OPBOOK_INLINE auto decode(V bits) {
     using Floats = Vector<float, kLanes<V>>;
     using Words = Vector<uint32_t, kLanes<V>>;
+#ifdef __F16C__
+    if constexpr (Floats floats; kLanes<V> >= 8) {
+      asm("vcvtph2ps %1, %0" : "=v"(floats) : "v"(bits));
+      return floats;
+    }
+#endif
     const Words words = convert<uint32_t>(bits), magnitude = words & 0x7fff;
     const Words normal = (magnitude << 13) + kRebias;
     const Words subnormal = (Words)(convert<float>(convert<int32_t>(magnitude)) * 0x1p-24f);
@@ -190,6 +208,12 @@ struct Float16Format {
   static OPBOOK_INLINE auto encode(V values) {
     using Floats = Vector<float, kLanes<V>>;
     using Words = Vector<uint32_t, kLanes<V>>;
+#ifdef __F16C__
+    if constexpr (Vector<uint16_t, kLanes<V>> bits; kLanes<V> >= 8) {
+      asm("vcvtps2ph $0, %1, %0" : "=v"(bits) : "v"(convert<float>(values)));  // 0: to nearest
+      return bits;
+    }
+#endif
     const Words words = (Words)convert<float>(values), magnitude = words & 0x7fffffff;
     const Floats size = (Floats)magnitude;
     const Words normal = (magnitude - kRebias + 0xfff + ((magnitude >> 13) & 1)) >> 13;
