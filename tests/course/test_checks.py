@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -76,6 +78,27 @@ def test_a_kernels_fault_fails_the_check_with_its_line():
     kernel = opbook.load_cuda("\n__global__ void f(char* y) { *y = 0; }").f
     with pytest.raises(opbook.VerificationError, match="null-pointer in `f`, line 2"):
         run(lambda x: kernel[1, 1](None))
+
+
+def keeps_the_rank(answer):
+    assert answer(torch.ones(1, 1)).dim() == 2
+
+
+def needs_three_axes(answer):
+    if answer(torch.ones(1, 1)).dim() != 3:
+        raise AssertionError("it has too few axes.")
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [(needs_three_axes, "it has too few axes"), (lambda _: os.abort(), "it ended its process")],
+)
+def test_a_right_answer_that_breaks_a_rule_fails_and_is_told_why(rule, words, capsys):
+    run(right, rules=[keeps_the_rank])
+    run(blank, rules=[rule])
+    assert capsys.readouterr().out == "it: passed\nit: not attempted\n"
+    with pytest.raises(AssertionError, match=f"it: the values are right, but {words}"):
+        run(right, rules=[keeps_the_rank, rule])
 
 
 def cube_with(backward):

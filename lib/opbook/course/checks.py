@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -12,9 +12,14 @@ from typing import Any
 from opbook.course.exercises import NOT_ATTEMPTED
 from opbook.verification import Input, VerificationError, verify
 from opbook.verification.description import LEVELS
+from opbook.verification.isolation import Isolated
+from opbook.verification.running import Mishap
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARY = tuple(str(_PACKAGE / name) + os.sep for name in ("ops", "nn", "compat"))
+
+#: Takes the answer, and raises an `AssertionError` that says how it misses the exercise's point.
+Rule = Callable[[Callable[..., Any]], object]
 
 _ADVICE = {
     "crash": "Look at every index: can it be negative, or reach the size?",
@@ -78,6 +83,27 @@ def _refusal(name: str, error: VerificationError) -> AssertionError | str:
     return error
 
 
+def _hold(answer: Callable[..., Any], rules: Sequence[Rule], index: int) -> Mishap | None:
+    try:
+        rules[index](answer)
+    except AssertionError as error:
+        return Mishap("rule", str(error))
+    except Exception as error:
+        return Mishap.of(error)
+    return None
+
+
+def _broken_rule(
+    name: str, answer: Callable[..., Any], rules: Sequence[Rule], timeout: float
+) -> AssertionError | None:
+    with closing(Isolated(partial(_hold, answer, rules), timeout)) as worker:
+        mishap = next(filter(None, map(worker, range(len(rules)))), None)
+    if mishap is None:
+        return None
+    why = mishap.text if mishap.kind == "rule" else f"it {mishap.text}"
+    return AssertionError(f"{name}: the values are right, but {why}")
+
+
 def _ladder(credit: Mapping[str, float], settings: Mapping[str, Any]) -> dict[str, float]:
     ladder = {level: credit[level] for level in LEVELS if level in credit}
     points = list(ladder.values())
@@ -98,14 +124,17 @@ def check(
     inputs: Sequence[str | Input],
     *,
     without: Sequence[Callable[..., Any]] = (),
+    rules: Sequence[Rule] = (),
     timeout: float = 10,
     credit: Mapping[str, float] | None = None,
     **settings: Any,
 ) -> float | None:
     """Say whether the exercise is passed or not attempted, or raise with what is wrong.
 
-    The answer may not call the library's operators, `reference`, or anything in `without`. Other
-    arguments are `opbook.verify`'s. Under nbgrader, "not attempted" raises too, and earns nothing.
+    The answer may not call the library's operators, `reference`, or anything in `without`. Once its
+    values are right, each of `rules` is called with it, and may assert how it went about the work.
+    Other arguments are `opbook.verify`'s. Under nbgrader, "not attempted" raises too, and earns
+    nothing.
 
     With `credit`, such as `{"forward": 1, "full": 3}`, it returns the points of the highest level
     that the answer passes, and prints what stopped it. nbgrader takes a cell's last value as its
@@ -113,12 +142,16 @@ def check(
     """
     settings |= {"isolate": True, "timeout": timeout, "_watch": _Watch([reference, *without])}
     ladder = {settings.pop("level", "full"): 0.0} if credit is None else _ladder(credit, settings)
-    earned, refusal = 0.0, None
+    earned = 0.0
+    refusal: AssertionError | str | None = None
     for level, points in ladder.items():
         try:
             verify(answer, reference, inputs, level=level, **settings)
         except VerificationError as error:
             refusal = _refusal(name, error)
+            break
+        # An answer that misses the point earns nothing, so the rules come before the first points.
+        if not earned and (refusal := _broken_rule(name, answer, rules, timeout)):
             break
         earned = points
 

@@ -14,11 +14,14 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from types import ModuleType
+from typing import Any, Generic, TypeVar
 
 import torch
 
-from opbook.verification.cases import Case
-from opbook.verification.running import Candidate, Mishap, Outcome
+from opbook.verification.running import Mishap
+
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 _START_SECONDS = 120
 _FRESH_WORKER = """
@@ -37,7 +40,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not torch.accelerator.is_available()
 
 
-def _serve(connection: Connection, candidate: Candidate) -> None:
+def _serve(connection: Connection, candidate: Callable[[Any], object]) -> None:
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     connection.send(None)
@@ -83,27 +86,29 @@ def pickle_by_value(anything: object) -> bytes:
     return file.getvalue()
 
 
-class Isolated:
-    """Calls a `Candidate` in a worker process, and starts another when that one is lost."""
+class Isolated(Generic[_Job, _Result]):
+    """Calls a function in a worker process, and starts another when that one is lost."""
 
-    def __init__(self, candidate: Candidate, seconds: float) -> None:
+    def __init__(
+        self, candidate: Callable[[_Job], _Result | Mishap], seconds: float, on_gpu: bool = False
+    ) -> None:
         self.seconds = seconds
-        self._candidate = candidate
+        self._candidate, self._on_gpu = candidate, on_gpu
         self._worker: tuple[Connection, int, Callable[[], int]] | None = None
 
-    def __call__(self, case: Case) -> dict[str, Outcome] | Mishap:
+    def __call__(self, case: _Job) -> _Result | Mishap:
         connection = self._worker[0] if self._worker else self._start()
         try:
             connection.send((case, self.seconds))
             if not connection.poll(self.seconds):
                 self.close()
                 return Mishap("hang", f"did not finish in {self.seconds:g} s")
-            runs: dict[str, Outcome] | Mishap = pickle.loads(connection.recv_bytes())
+            runs: _Result | Mishap = pickle.loads(connection.recv_bytes())
         except (EOFError, OSError):
             status = self.close()
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             return Mishap("crash", f"ended its process with {how}")
-        if isinstance(runs, Mishap) and self._candidate.description.device.type == "cuda":
+        if isinstance(runs, Mishap) and self._on_gpu:
             self.close()  # after a fault on the GPU, every later call in that process fails too
         return runs
 

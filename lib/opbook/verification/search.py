@@ -82,7 +82,7 @@ def verify(
         return reference(*(tensor.clone() for tensor in tensors), **chosen)
 
     runner = Candidate(candidate, description, _watch)
-    isolated = Isolated(runner, timeout)
+    isolated = Isolated(runner, timeout, on_gpu=description.device.type == "cuda")
     judge = Judge(isolated if isolate else runner, on_copies, description)
     passed: list[Case] = []
     left_out: list[tuple[Case, str]] = []
