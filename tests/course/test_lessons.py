@@ -1,4 +1,4 @@
-"""Long sweeps that run every lesson: unsolved, with wrong answers, and with a broken kernel."""
+"""Long sweeps that run every lesson: with each answer of `answers.py`, and with a broken kernel."""
 
 import itertools
 import re
@@ -8,14 +8,17 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from nbformat.v4 import new_code_cell
 
 from opbook.course.edition import write_course
-from opbook.course.exercises import exercise_id, skeleton_of, solutions
+from opbook.course.exercises import exercise_id, solutions
 from opbook.course.notebooks import all_lessons, lessons_folder
 from opbook.toolchain.cache import cache_root
-from tests.course.slips import BROKEN_KERNELS, WRONG_ANSWERS
+from tests.course import answers
 
 every_lesson = pytest.mark.parametrize("path", all_lessons(), ids=lambda path: path.stem)
+
+REFUSALS = ("AssertionError", "VerificationError")
 
 # A first cell that notes what each shown figure holds, and each call of torch's `load`.
 SPY = """
@@ -56,12 +59,23 @@ def folder(tmp_path):
 
 
 def text_of(cell):
-    return "".join(output.get("text", "") for output in cell.outputs)
+    return "".join(output.get("text", "") for output in cell.get("outputs", []))
 
 
-def test_every_exercise_and_lesson_has_its_slips():
-    assert WRONG_ANSWERS.keys() == dict(solutions()).keys()
-    assert BROKEN_KERNELS.keys() == {path.stem for path in all_lessons()}
+def test_every_lesson_has_a_broken_kernel():
+    assert answers.BROKEN_KERNELS.keys() == {path.stem for path in all_lessons()}
+
+
+@pytest.mark.parametrize("table", ["WRONG_ANSWERS", "LAZY_ANSWERS", "OTHER_RIGHT_ANSWERS"])
+def test_every_exercise_has_an_answer_of_each_kind(table):
+    answered = {name for name, entries in getattr(answers, table).items() if entries}
+    assert answered == dict(solutions()).keys()
+
+
+def test_every_answer_fits_its_cell():
+    for name, solved in solutions():
+        sources = [solved, *(attempt.source for attempt in answers.attempts(name, solved))]
+        assert len(set(sources)) == len(sources), name
 
 
 @every_lesson
@@ -76,7 +90,7 @@ def test_a_lesson_names_its_prerequisites_and_is_on_the_map(path):
 
 @pytest.mark.full
 @every_lesson
-def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monkeypatch):
+def test_the_student_edition_runs_unsolved_and_judges_each_answer(path, tmp_path, monkeypatch):
     # The cells are built afresh. For the first lesson so is everything else, as for a new learner.
     shared, own = cache_root(), tmp_path / "cold" / "opbook"
     own.mkdir(parents=True)
@@ -87,46 +101,31 @@ def test_the_student_edition_builds_draws_and_runs_unsolved(path, tmp_path, monk
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(own.parent))
     list(write_course(tmp_path))
     notebook = nbformat.read(tmp_path / path.name, as_version=4)
-    notebook.cells = [
-        nbformat.v4.new_code_cell(SPY),
-        *notebook.cells,
-        nbformat.v4.new_code_cell(VERDICT),
-    ]
-    cells = execute(notebook, tmp_path).cells
-    for answer, checked in itertools.pairwise(cells):
-        if name := exercise_id(answer):
-            assert text_of(checked).startswith(f"{name}: not attempted")
-    outputs = [output for cell in cells for output in cell.get("outputs", [])]
-    assert not [output for output in outputs if output.get("name") == "stderr"]
-
-
-@pytest.mark.full
-@every_lesson
-def test_only_the_solution_passes_each_check(path, folder):
-    notebook = nbformat.read(path, as_version=4)
-    cells, expected = [], {}
-    for answer, checked in zip(notebook.cells, [*notebook.cells[1:], None], strict=True):
-        if name := exercise_id(answer):
-            tries = [(skeleton_of(answer.source), "not attempted")]
-            for right, wrong in WRONG_ANSWERS[name]:
-                assert answer.source.count(right) == 1, (name, right)
-                tries.append((answer.source.replace(right, wrong), "fails"))
-            for source, verdict in [*tries, (answer.source, "passed")]:
-                cells += map(nbformat.v4.new_code_cell, (source, checked.source))
-                expected[len(cells) - 1] = name, verdict
-        elif "nbgrader" not in answer.metadata:
-            cells.append(answer)
-    notebook.cells = cells
-    for index, cell in enumerate(execute(notebook, folder, allow_errors=True).cells):
-        errors = [
-            output.ename for output in cell.get("outputs", []) if output.output_type == "error"
-        ]
-        name, verdict = expected.get(index, (cell.source, None))
-        if verdict == "fails":
-            assert errors in (["VerificationError"], ["AssertionError"]), name
+    solved, cells, judged = dict(solutions()), [new_code_cell(SPY)], {}
+    for cell, following in itertools.pairwise([*notebook.cells, None]):
+        if name := exercise_id(cell):
+            for attempt in answers.attempts(name, solved[name]):
+                cells += [new_code_cell(attempt.source), new_code_cell(following.source)]
+                judged[len(cells) - 1] = name, attempt
+            # The skeleton comes last, so that the rest of the lesson runs without an answer.
+            judged[len(cells) + 1] = name, answers.Attempt(cell.source, verdict="not attempted")
+        cells.append(cell)
+    notebook.cells = [*cells, new_code_cell(VERDICT)]
+    surprises = []
+    for index, cell in enumerate(execute(notebook, tmp_path, allow_errors=True).cells):
+        outputs = cell.get("outputs", [])
+        errors = [f"{o.ename}: {o.evalue}" for o in outputs if o.output_type == "error"]
+        name, attempt = judged.get(index, ("A cell", answers.Attempt(cell.source)))
+        if attempt.refusal is not None:
+            is_expected = any(e.startswith(REFUSALS) and attempt.refusal in e for e in errors)
         else:
-            assert not errors, name
-            assert verdict is None or text_of(cell).startswith(f"{name}: {verdict}")
+            said = not attempt.verdict or text_of(cell).startswith(f"{name}: {attempt.verdict}")
+            is_expected = said and not errors and all(o.get("name") != "stderr" for o in outputs)
+        if not is_expected:
+            wanted = attempt.verdict or attempt.refusal
+            got = "\n".join([text_of(cell), *errors])
+            surprises.append(f"{name}, expected {wanted!r}:\n{attempt.source}\n--- got\n{got}")
+    assert not surprises, "\n\n".join(surprises)
 
 
 @pytest.mark.full
@@ -135,12 +134,12 @@ def test_a_lesson_fails_when_its_kernel_is_broken(path, folder):
     notebook = nbformat.read(path, as_version=4)
     # Without the exercises, so that it is the lesson's own assertions that notice.
     notebook.cells = [cell for cell in notebook.cells if "nbgrader" not in cell.metadata]
-    right, wrong = BROKEN_KERNELS[path.stem]
+    right, wrong = answers.BROKEN_KERNELS[path.stem]
     [kernel] = [c for c in notebook.cells if c.source.startswith("%%") and right in c.source]
     kernel.source = kernel.source.replace(right, wrong)
     with pytest.raises(CellExecutionError) as caught:
         execute(notebook, folder)
-    assert caught.value.ename in ("AssertionError", "VerificationError")
+    assert caught.value.ename in REFUSALS
 
 
 @pytest.mark.full
@@ -150,7 +149,7 @@ def test_checks_pass_where_the_worker_cannot_be_a_fork(number, folder):
     [path] = lessons_folder().glob(f"{number}_*.ipynb")
     notebook = nbformat.read(path, as_version=4)
     no_fork = "import opbook; opbook.verification.isolation.can_fork = lambda: False"
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(no_fork))
+    notebook.cells.insert(0, new_code_cell(no_fork))
     cells = execute(notebook, folder).cells
     for answer, checked in itertools.pairwise(cells):
         if name := exercise_id(answer):
