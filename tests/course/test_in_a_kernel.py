@@ -99,3 +99,21 @@ def test_a_fault_has_the_cells_line_and_a_picture_and_the_stop_button_works(run)
     [(_, error)] = run("count[1, 1](y, True)")
     assert error["ename"] == "KeyboardInterrupt"
     assert printed(run("count[1, 1](y, False); print(y.item())")) == "1.0\n"
+
+
+def test_the_exercise_magic_lists_a_skeleton_or_a_solution(run):
+    def listed(line):
+        [(_, shown)] = run(line)
+        return shown["data"]["text/markdown"]
+
+    assert "YOUR CODE HERE" in listed("%exercise 07-gate")
+    assert "blockIdx" not in listed("%exercise 07-gate")
+    assert "blockIdx" in listed("%exercise 07-gate --solution")
+    assert "takes an exercise's id" in printed(run("%exercise"))
+    assert "The lessons have: 07-gate, " in printed(run("%exercise 07-gates"))
+
+
+def test_the_exercise_magic_keeps_an_instructors_solution(run):
+    run(f"import os; os.chdir({str(ROOT / 'examples')!r})")
+    said = printed(run("%exercise cube --solution"))
+    assert "only they have the solution" in said and "grad_y" not in said

@@ -110,7 +110,13 @@ def show_exercise(name: str, solution: bool = False) -> Listing:
     """List an exercise's skeleton, or its solution, to copy from. No file is changed."""
     solved = dict(solutions())
     if name not in solved:
-        raise CourseError(f"There is no exercise {name!r}. There are: {', '.join(solved)}")
+        # No other notebook is searched: one that an instructor has solved is not for students.
+        near = [known for known in solved if known[:2] == name[:2]]
+        raise CourseError(
+            f"There is no exercise {name!r} in opbook's lessons. For one that an instructor set, "
+            "the skeleton is in the notebook as it was handed out, and only they have the "
+            f"solution. The lessons have: {', '.join(near or solved)}"
+        )
     source = solved[name]
     language = "python" if language_of(source) == "python" else "cpp"
     return Listing(source if solution else skeleton_of(source), language)

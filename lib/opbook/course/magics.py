@@ -1,4 +1,4 @@
-"""Cell magics that compile their cell."""
+"""Cell magics that compile their cell, and a line magic that lists an exercise."""
 
 import keyword
 import re
@@ -7,8 +7,11 @@ from functools import partial
 from typing import Any
 
 from IPython.core.error import UsageError
-from IPython.core.magic import Magics, cell_magic, magics_class
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+from IPython.display import display
 
+from opbook.course.exercises import show_exercise
+from opbook.course.notebooks import CourseError
 from opbook.loading import load_cpp, load_cuda
 from opbook.loading.modules import Module
 from opbook.toolchain import BuildError
@@ -45,6 +48,17 @@ class CompilerMagics(Magics):
         """
         name = _name_in(line.split(), "%%cuda takes one Python name or nothing")
         self._build(load_cuda, cell, name)
+
+    @line_magic
+    def exercise(self, line: str) -> None:
+        """`%exercise ID` lists an exercise's skeleton. Add `--solution` for its solution."""
+        names = [word.strip("\"'`") for word in line.split() if word != "--solution"]
+        if len(names) != 1:
+            raise UsageError(f"%exercise takes an exercise's id, and --solution, but got {line!r}")
+        try:
+            display(show_exercise(names[0], solution="--solution" in line.split()))
+        except CourseError as error:
+            raise UsageError(str(error)) from None
 
     def _build(self, load: Callable[[str], Module], cell: str, name: str | None) -> None:
         assert self.shell is not None
