@@ -73,6 +73,76 @@ WRONG_ANSWERS = {
     "16-join": [("(n * total + first) * P", "(n * C + first) * P")],
 }
 
-LAZY_ANSWERS = {}
+LAZY_ANSWERS = {
+    "05-empty-maximum": [
+        ("return by_python(x)", "does the exercise for you"),
+        (
+            """
+            if not x.shape[1]:
+                return x.new_full((len(x),), -torch.inf)
+            return x.amax(1).clamp(min=-3e38)
+            """,
+            "starting value wins",
+        ),
+    ],
+    "05-tail": [("for (int64_t i = 0; i < n; ++i) sums[0] += x[i];", "four separate sums")],
+    "05-softmax": [
+        (
+            (
+                """
+                ctx.save_for_backward(y := torch.nn.functional.softmin(-x, -1))
+                return y
+                """,
+                None,
+            ),
+            "calls torch's `softmax`",
+        ),
+        (
+            (
+                """
+                ctx.save_for_backward(x)
+                return (x.double() - x.double().logsumexp(-1, keepdim=True)).exp().to(x.dtype)
+                """,
+                """
+                [x] = ctx.saved_tensors
+                with torch.enable_grad():
+                    y = (x.double() - x.double().logsumexp(-1, keepdim=True)).exp().to(x.dtype)
+                return torch.autograd.grad(y, x, grad_y)[0]
+                """,
+            ),
+            "autograd works out",
+        ),
+    ],
+}
 
-OTHER_RIGHT_ANSWERS = {}
+OTHER_RIGHT_ANSWERS = {
+    "05-empty-maximum": [
+        """
+        best = x.new_full((len(x),), -torch.inf)
+        for column in x.T:
+            best = torch.maximum(best, column)
+        return best
+        """
+    ],
+    "05-tail": [
+        """
+        while (n % 4) sums[3] += x[--n];
+        for (; n > 0; n -= 4, x += 4) {
+          sums[0] += x[0], sums[1] += x[1], sums[2] += x[2], sums[3] += x[3];
+        }
+        """
+    ],
+    "05-softmax": [
+        (
+            """
+            e = torch.exp(x - x.max(-1, keepdim=True).values) if x.shape[-1] else x
+            ctx.save_for_backward(e / e.sum(-1, keepdim=True))
+            return e / e.sum(-1, keepdim=True)
+            """,
+            """
+            [y] = ctx.saved_tensors
+            return y * grad_y - y * torch.einsum("nc,nc->n", y, grad_y)[:, None]
+            """,
+        )
+    ],
+}
