@@ -26,6 +26,6 @@ __all__ = [
 
 def load_ipython_extension(shell: Any) -> None:
     """What `%load_ext opbook` calls."""
-    from opbook.course.magics import CompilerMagics
+    from opbook.course.magics import install
 
-    shell.register_magics(CompilerMagics)
+    install(shell)

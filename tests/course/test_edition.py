@@ -124,7 +124,7 @@ def test_the_commands(tmp_path, capsys):
         assert main(["exercise", "00-running-sum", *flags]) == 0
         assert capsys.readouterr().out == expected + "\n"
     assert main(["exercise", "00-sum"]) == 1
-    assert "There are: 00-gate, 00-running-sum" in capsys.readouterr().err
+    assert "The lessons have: 00-gate, 00-running-sum" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -200,6 +200,56 @@ def test_a_slip_that_would_give_answers_away_is_refused(homework, hand_out, edit
     edit(homework["cells"])
     with pytest.raises(CourseError, match=message):
         hand_out(saving.plain(homework))
+
+
+@pytest.mark.parametrize(
+    "mistyped",
+    [
+        str.lower,
+        str.title,
+        lambda marker: marker.replace(" ", "  "),
+        lambda marker: marker.replace(" ", "\N{NO-BREAK SPACE}"),
+        lambda marker: marker.replace(" ", "_"),
+        lambda marker: marker.replace(" ", ""),
+        lambda marker: marker[:-1],
+        lambda marker: marker[:-1] + " for this part",
+        lambda marker: marker[:-3] + marker[-2] + marker[-3] + marker[-1],
+        lambda marker: marker.replace("DD", "D").replace("LU", "LLU").replace("SCH", "SH"),
+        lambda marker: " ".join([*marker.split()[1:], marker.split()[0]]),
+        lambda marker: marker.replace("BEGIN", "START").replace("END", "END OF"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("region", "cell", "line"),
+    [
+        ("HIDDEN TESTS", 4, "### {}"),
+        ("SOLUTION", 3, "    # {}"),
+        ("SOLUTION", 6, "  // {}"),
+        ("SOLUTION", 1, "### {}"),
+        ("MARK SCHEME", 2, "=== {} ==="),
+    ],
+)
+def test_a_mistyped_pair_of_markers_is_refused(
+    homework, hand_out, mistyped, region, cell, line, tmp_path
+):
+    begin, end = (line.format(mistyped(f"{edge} {region}")) for edge in ("BEGIN", "END"))
+    homework["cells"][cell]["source"] += [f"\n{begin}\nsecret\n{end}"]
+    with pytest.raises(CourseError, match=f"cell {cell + 1}.*Write exactly BEGIN {region},"):
+        hand_out(saving.plain(homework))
+    assert not (tmp_path / "out").exists()
+
+
+def test_hidden_tests_with_only_a_heading_are_refused(homework, hand_out):
+    homework["cells"][7]["source"] += ["\n### HIDDEN TESTS\nsecret"]
+    with pytest.raises(CourseError, match="Write exactly BEGIN HIDDEN TESTS"):
+        hand_out(saving.plain(homework))
+
+
+def test_words_that_only_resemble_a_marker_are_delivered(homework, hand_out):
+    prose = "## Solution\n### Hidden tests\nEnd solutions with a test.\nThe solution:"
+    code = "# the solution\n# start hidden state at 0\nend = solution\n# hidden tests may differ"
+    homework["cells"][0]["source"], homework["cells"][1]["source"] = prose, code
+    assert [cell.source for cell in hand_out(saving.plain(homework)).cells[:2]] == [prose, code]
 
 
 def test_an_answer_in_words_is_removed_too(homework, hand_out):

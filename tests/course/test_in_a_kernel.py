@@ -1,6 +1,7 @@
 """The magic and the build's progress line, in a real Jupyter kernel."""
 
 import os
+import sysconfig
 import threading
 
 import pytest
@@ -14,6 +15,10 @@ def run(tmp_path_factory):
     """Runs a cell on a cold cache, and returns its messages as (type, content)."""
     cache = tmp_path_factory.mktemp("cache")
     env = os.environ | {"TORCH_EXTENSIONS_DIR": str(cache), "PYTHONPATH": str(ROOT / "lib")}
+    # As in an environment that nobody has activated.
+    env["PATH"] = os.pathsep.join(
+        p for p in os.get_exec_path() if p != sysconfig.get_path("scripts")
+    )
     manager, client = start_new_kernel(env=env)
 
     def run_cell(code):
@@ -31,6 +36,11 @@ def run(tmp_path_factory):
 
 def printed(messages):
     return "".join(content["text"] for kind, content in messages if kind == "stream")
+
+
+def raised(messages):
+    [error] = [content for kind, content in messages if kind == "error"]
+    return error["evalue"]
 
 
 def test_a_cell_defines_its_functions_or_a_module(run):
@@ -55,9 +65,21 @@ def test_a_cell_that_no_longer_builds_takes_its_old_functions_away(run):
     run("%%cpp other\nint one() { return 100; }")
     run("two = 'mine now'")
     run("%%cpp\nint one() { return 1 }\nint two() { return 2; }")
-    assert printed(run("print('one' in dir(), two, other.one())")) == "False mine now 100\n"
+    assert printed(run("print(two, other.one())")) == "mine now 100\n"
+    assert "The cell of `one` did not build" in raised(run("one()"))
     run("%%cpp other\nint one() { return 100 }")
-    assert printed(run("print('other' in dir())")) == "False\n"
+    assert "The cell of `other` did not build" in raised(run("other.one()"))
+
+
+def test_a_kernel_that_takes_a_name_in_use_is_warned_of_once(run):
+    run("from opbook.course import check")
+    cell = "%%cpp\nint check() { return 1; }\nint sum() { return 2; }"
+    messages = run(cell)
+    assert "replaces the notebook's own `check`" in printed(messages)
+    assert "replaces Python's own `sum`" in printed(messages)
+    assert all(content.get("name") != "stderr" for _, content in messages)
+    assert printed(run(cell)) == "Built check, sum\n"
+    assert printed(run("del sum; print(sum([1, 2]))")) == "3\n"
 
 
 def test_progress_shows_and_then_leaves_nothing_that_tests_or_graders_see(run):
@@ -109,6 +131,8 @@ def test_the_exercise_magic_lists_a_skeleton_or_a_solution(run):
     assert "YOUR CODE HERE" in listed("%exercise 07-gate")
     assert "blockIdx" not in listed("%exercise 07-gate")
     assert "blockIdx" in listed("%exercise 07-gate --solution")
+    assert "blockIdx" in listed("show_exercise('07-gate', solution=True)")
+    assert "YOUR CODE HERE" in printed(run("!opbook exercise 07-gate"))
     assert "takes an exercise's id" in printed(run("%exercise"))
     assert "The lessons have: 07-gate, " in printed(run("%exercise 07-gates"))
 

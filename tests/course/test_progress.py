@@ -7,6 +7,7 @@ import pytest
 from opbook.course import show_progress
 from opbook.course.notebooks import CourseError, all_lessons
 from tests.course import saving
+from tests.helpers import ROOT
 
 
 @pytest.fixture
@@ -26,9 +27,26 @@ def duplicated_and_reversed(notebook):
 def test_only_checks_that_passed_count(lesson, save, tmp_path):
     (tmp_path / "a.ipynb").write_bytes(save(lesson))
     (tmp_path / "a.new-123abc.ipynb").write_bytes(save(lesson))
+    (tmp_path / "a backup.ipynb").write_bytes(save(lesson))
     (tmp_path / "notes.ipynb").write_bytes(saving.plain(lesson | {"cells": []}))
     shown = "●○●  a.ipynb  next: 00-running-sum\n2 of 3 exercises passed."
     assert repr(show_progress(tmp_path)) == shown
+
+
+@pytest.mark.parametrize(
+    "copy", ["a-Copy1", "a-Copy1-Copy2", "a (1)", "a copy", "a - Copy", "Copy of a", "a.new-123abc"]
+)
+def test_a_copy_counts_once_and_its_passes_count(copy, tmp_path):
+    homework = json.loads((ROOT / "examples" / "homework.ipynb").read_bytes())
+    for name in ("a", "another week"):
+        (tmp_path / f"{name}.ipynb").write_bytes(saving.plain(homework))
+    homework["cells"][4]["outputs"] = [{"output_type": "stream", "text": "cube: passed\n"}]
+    (tmp_path / f"{copy}.ipynb").write_bytes(saving.plain(homework))
+    assert repr(show_progress(tmp_path)).splitlines() == [
+        "●○○  a.ipynb  next: steps",
+        "○○○  another week.ipynb  next: cube",
+        "1 of 6 exercises passed.",
+    ]
 
 
 @pytest.mark.parametrize("cause", saving.DAMAGED)

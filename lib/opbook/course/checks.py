@@ -9,7 +9,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from opbook.course.exercises import NOT_ATTEMPTED
+from opbook.course.cells import history, is_grading
+from opbook.course.exercises import NOT_ATTEMPTED, forgotten_stub
+from opbook.course.progress import record_verdict
 from opbook.verification import Input, VerificationError, verify
 from opbook.verification.description import LEVELS
 from opbook.verification.isolation import Isolated
@@ -70,14 +72,22 @@ class _Watch:
         return _refusing_calls(frozenset(filter(None, map(_mark, self._functions))))
 
 
-def _refusal(name: str, error: VerificationError) -> AssertionError | str:
+def _refusal(name: str, answer: object, error: VerificationError) -> AssertionError | str:
     """Return what to raise, or what to say of an answer that still has its stub."""
     mishap = error._failure.mishap
     if mishap and Delegated.__name__ in mishap.classes:
         reason = mishap.text.partition(": ")[2].partition("\n")[0]
         return AssertionError(f"{name}: not your own yet: {reason}.")
     if mishap and ("NotImplementedError" in mishap.classes or NOT_ATTEMPTED in mishap.text):
+        for source in history.sources_of(answer):
+            if stub := forgotten_stub(name, source, mishap.text):
+                return AssertionError(
+                    f"{name}: the stub's line `{stub}` is still in your answer, and stops it. "
+                    "Delete that line, and run the cell again."
+                )
         return f"{name}: {NOT_ATTEMPTED}{' in backward' * ('in backward,' in mishap.text)}"
+    if mishap and "NameError" in mishap.classes:
+        error.add_note("\nHas the answer's cell been run, with the names that it came with?")
     if error.kind in _ADVICE:
         error.add_note(f"\n{_ADVICE[error.kind]}")
     return error
@@ -142,13 +152,16 @@ def check(
     """
     settings |= {"isolate": True, "timeout": timeout, "_watch": _Watch([reference, *without])}
     ladder = {settings.pop("level", "full"): 0.0} if credit is None else _ladder(credit, settings)
+    record_verdict(name, is_passed=False)
+    if why := history.why_outdated(answer):
+        raise AssertionError(f"{name}: not checked. {why}")
     earned = 0.0
     refusal: AssertionError | str | None = None
     for level, points in ladder.items():
         try:
             verify(answer, reference, inputs, level=level, **settings)
         except VerificationError as error:
-            refusal = _refusal(name, error)
+            refusal = _refusal(name, answer, error)
             break
         # An answer that misses the point earns nothing, so the rules come before the first points.
         if not earned and (refusal := _broken_rule(name, answer, rules, timeout)):
@@ -156,13 +169,14 @@ def check(
         earned = points
 
     if refusal is None:
+        record_verdict(name, is_passed=True)
         print(f"{name}: passed")
     elif earned:
         print(f"{name}: {earned:g} of {max(ladder.values()):g} points. At level {level}:")
         print(refusal, *getattr(refusal, "__notes__", []))
     elif isinstance(refusal, AssertionError):
         raise refusal
-    elif os.environ.get("NBGRADER_EXECUTION"):
+    elif is_grading():
         raise AssertionError(refusal)
     else:
         print(refusal)

@@ -1,8 +1,10 @@
 """Exercises as the lessons hold them, solved and in nbgrader's format, and their skeletons."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from opbook.course.aids import Listing
+from opbook.course.markers import refuse_mistyped_markers
 from opbook.course.notebooks import Cell, CourseError, Notebook, all_lessons, read_notebook
 
 #: What an unfinished C++ or CUDA answer fails with.
@@ -67,6 +69,7 @@ def skeleton_of(source: str) -> str:
 def unsolved(cell: Cell) -> str:
     """Return the cell's source with a stub for each solution."""
     source: str = cell["source"]
+    refuse_mistyped_markers(source, is_code=cell["cell_type"] == "code")
     if not exercise_id(cell):
         if "BEGIN SOLUTION" in source:
             raise CourseError("It holds a solution, but lacks nbgrader's `solution` metadata")
@@ -104,6 +107,32 @@ def solutions() -> Iterator[tuple[str, str]]:
         for cell in read_notebook(path)["cells"]:
             if name := exercise_id(cell):
                 yield name, cell["source"]
+
+
+def _code_lines(source: str) -> list[str]:
+    lines = ("".join(line.split()) for line in source.split("\n"))
+    return [line for line in lines if line and not line.startswith(("#", "//"))]
+
+
+def forgotten_stub(name: str, source: str, error: str) -> str | None:
+    """Return the stub's line that raised `error`, if an answer has been written around it."""
+    comment, stub = _STUBS[language_of(source)]
+    lines = [line.strip() for line in source.split("\n")]
+    stubs = [at for at, line in enumerate(lines) if line.startswith(stub)]
+    reached = [at for at in stubs if re.search(rf"\bline {at + 1}\b", error)] or stubs
+
+    def follows_code(at: int) -> bool:
+        above = [line for line in lines[:at] if line == comment or _code_lines(line)]
+        return bool(above) and above[-1] != comment and not above[-1].endswith((":", "{"))
+
+    if reached and all(map(follows_code, reached)):
+        return stub
+    # Code above the comment or below the stub may have been given. Only the skeleton tells.
+    if stubs and (solved := dict(solutions()).get(name)):
+        given, written = _code_lines(skeleton_of(solved)), _code_lines(source)
+        if len(stubs) == solved.count("BEGIN SOLUTION") == 1 and set(given) < set(written):
+            return stub
+    return None
 
 
 def show_exercise(name: str, solution: bool = False) -> Listing:

@@ -1,7 +1,10 @@
-"""Cell magics that compile their cell, and a line magic that lists an exercise."""
+"""What `%load_ext opbook` adds: magics that compile a cell, and one that lists an exercise."""
 
+import builtins
 import keyword
+import os
 import re
+import sysconfig
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +13,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
+from opbook.course.cells import COMPILED, Unbuilt, headings, history, is_new_version
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import CourseError
 from opbook.loading import load_cpp, load_cuda
@@ -25,10 +29,6 @@ def _name_in(words: list[str], usage: str) -> str | None:
 
 @magics_class
 class CompilerMagics(Magics):
-    def __init__(self, shell: Any) -> None:
-        super().__init__(shell)
-        self._published: dict[str, object] = {}
-
     @cell_magic
     def cpp(self, line: str, cell: str) -> None:
         """Build the cell as C++, and make each of its functions a Python function of that name.
@@ -65,13 +65,65 @@ class CompilerMagics(Magics):
         try:
             # A blank line stands for the magic's, so the compiler counts lines as Jupyter does.
             module = load("\n" + cell)
-        except BuildError:
-            # Or a check would go on passing the cell's last good version.
-            for stale in [name] if name else re.findall(r"(\w+)\s*\(", cell):
-                if stale in self._published:
-                    self.shell.drop_by_id({stale: self._published.pop(stale)})
+        except BaseException:
+            self._withdraw(cell, name, "Mend the cell, and run it again.")
             raise
         names = {name: module} if name else dict(vars(module))
-        self._published |= names
+        replaced = [name for name in names if self._is_taken(name)]
+        for old, value in list(self.shell.user_ns.items()):
+            if isinstance(value, Unbuilt) and is_new_version(old, value._cell, cell):
+                del self.shell.user_ns[old]
         self.shell.push(names)
         print(f"Built {', '.join(vars(module))}")
+        for name in replaced:
+            whose = "Python's" if hasattr(builtins, name) else "the notebook's"
+            back = f"run `del {name}`" if hasattr(builtins, name) else "run the cell that made it"
+            # Not on stderr, which nbgrader counts as a failure.
+            print(
+                f"Warning: this replaces {whose} own `{name}`. To get that back, choose another "
+                f"name here, and {back}."
+            )
+
+    def _is_taken(self, name: str) -> bool:
+        assert self.shell is not None
+        if name in self.shell.user_ns:
+            return not isinstance(self.shell.user_ns[name], (*COMPILED, Unbuilt))
+        return hasattr(builtins, name)
+
+    def _withdraw(self, cell: str, name: str | None, advice: str) -> None:
+        """Or the notebook would go on calling the cell's last good version."""
+        assert self.shell is not None
+        built = [word for word in re.findall(r"(\w+)\s*\(", cell) if word in self.shell.user_ns]
+        for lost in [name] if name else [*built, *headings(cell)]:
+            if not self._is_taken(lost):
+                why = f"The cell of `{lost}` did not build. {advice}"
+                self.shell.user_ns[lost] = Unbuilt(why, cell)
+
+    def _refuse_misplaced(self, magic: str, line: str, cell: str) -> None:
+        advice = f"`{magic}` must be the cell's first line: move the comment or code above it down."
+        name = next(filter(str.isidentifier, line.split()), None)
+        self._withdraw(cell, name, advice)
+        raise BuildError(advice)
+
+
+def _catch_misplaced_magic(lines: list[str]) -> list[str]:
+    """IPython would read such a cell as Python, and complain of the C++."""
+    cell = "".join(lines)
+    magic = re.search(r"^[ \t]*(%%(?:cpp|cuda))\b(.*)", cell, re.MULTILINE)
+    if not magic or cell.lstrip().startswith("%%"):
+        return lines
+    if any(cell.count(quotes, 0, magic.start()) % 2 for quotes in ('"""', "'''")):
+        return lines
+    magics = f"get_ipython().magics_manager.registry[{CompilerMagics.__name__!r}]"
+    return [f"{magics}._refuse_misplaced({magic[1]!r}, {magic[2]!r}, {cell!r})\n"]
+
+
+def install(shell: Any) -> None:
+    shell.register_magics(CompilerMagics)
+    if _catch_misplaced_magic not in shell.input_transformers_cleanup:
+        shell.input_transformers_cleanup.append(_catch_misplaced_magic)
+    history.follow(shell)
+    # The two other ways to list an exercise: `show_exercise(ID)` and `!opbook exercise ID`.
+    shell.user_ns.setdefault("show_exercise", show_exercise)
+    if (scripts := sysconfig.get_path("scripts")) not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), scripts])

@@ -1,0 +1,49 @@
+"""Finds a mistyped marker, which would let students have what it was meant to hide."""
+
+import re
+from difflib import get_close_matches
+
+from opbook.course.notebooks import CourseError
+
+_REGIONS = ("SOLUTION", "HIDDEN TESTS", "MARK SCHEME")
+_EDGES = {"BEGIN": "BEGIN", "START": "BEGIN", "END": "END", "STOP": "END"}
+_NOUNS = {region.replace(" ", ""): region for region in _REGIONS} | {"HIDDEN": "HIDDEN TESTS"}
+_COMMENT = re.compile(r"#|//|/\*|<!--|^\s*==")
+
+
+def _nearest(letters: str, spellings: dict[str, str], likeness: float) -> str | None:
+    close = get_close_matches(letters, spellings, n=1, cutoff=likeness)
+    return spellings[close[0]] if close else None
+
+
+def _marker_like(words: list[str]) -> str | None:
+    letters = "".join(word for word in words if word != "OF")
+    for cut in range(3, 7):
+        for edge, noun in [(letters[:cut], letters[cut:]), (letters[-cut:], letters[:-cut])]:
+            if (first := _nearest(edge, _EDGES, 0.75)) and (second := _nearest(noun, _NOUNS, 0.8)):
+                return f"{first} {second}"
+    return None
+
+
+def _meant(line: str, source: str, is_code: bool) -> str | None:
+    comment = _COMMENT.search(line)
+    if is_code and not comment:
+        return None
+    written = re.findall(r"[A-Za-z]+", re.split("[(:]", line[comment.end() if comment else 0 :])[0])
+    words = [word.upper() for word in written]
+    is_bare = "".join(words) in ("HIDDENTEST", "HIDDENTESTS")
+    if is_code and is_bare and "BEGIN HIDDEN TESTS" not in source:
+        return "BEGIN HIDDEN TESTS"
+    # Words may follow a marker that stands out. A sentence that merely begins like one is none.
+    stands_out = "###" in line or written[:1] == words[:1]
+    lengths = [length for length in range(1, 5) if stands_out or length == len(words)]
+    return next(filter(None, (_marker_like(words[:length]) for length in lengths)), None)
+
+
+def refuse_mistyped_markers(source: str, is_code: bool) -> None:
+    for line in source.split("\n"):
+        is_exact = any(f"{edge} {name}" in line for edge in ("BEGIN", "END") for name in _REGIONS)
+        if not is_exact and (meant := _meant(line, source, is_code)):
+            raise CourseError(
+                f"{line.strip()!r} looks like a marker. Write exactly {meant}, or reword it"
+            )
