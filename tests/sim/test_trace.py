@@ -34,6 +34,15 @@ __global__ void taking_turns(const float* x, int rounds) {
     if (threadIdx.x % rounds == round) load(x, threadIdx.x);
   }
 }
+// A thread reads in each of 4 rounds, or with `in_turn` in just one of them.
+__global__ void rounds(const float* x, bool in_turn, int meeting) {
+  for (int round = 0; round < 4; ++round) {
+    if (!in_turn || threadIdx.x % 4 == round) load(x, threadIdx.x);
+    if (meeting == 1) __syncthreads();
+    if (meeting == 2) __syncwarp();
+    if (meeting == 3) __shfl_xor_sync(~0u, round, 1);
+  }
+}
 __global__ void uneven_loop(const float* x, int) {
   for (int k = 0; k <= threadIdx.x / 8; ++k) load(x, threadIdx.x);
   load(x, threadIdx.x);
@@ -182,6 +191,34 @@ def test_counts_equal_those_that_nsight_compute_read_from_an_h100(cuda):
         cuda.profiled(torch.zeros(128), torch.zeros(128))
     counts = [(launch.sectors, launch.bank_conflicts) for launch in trace.launches]
     assert counts == [(9, 14), (2, 2), (16, 0), (32, 0), (16, 4), (32, 8)]
+
+
+@pytest.mark.parametrize(
+    ("in_turn", "meeting", "depth", "shuffles", "syncs"),
+    [
+        (False, 0, 4, 0, 0),
+        (True, 0, 1, 0, 0),
+        (True, 1, 4, 0, 4),
+        (True, 2, 4, 0, 4),
+        (True, 3, 4, 4, 0),
+    ],
+)
+def test_depth_follows_waits_and_blocks_do_not_add_up(
+    in_turn, meeting, depth, shuffles, syncs, cuda
+):
+    with opbook.trace() as trace:
+        cuda.rounds[3, 32](torch.zeros(32), in_turn, meeting)
+    [launch] = trace.launches
+    assert (launch.depth, launch.max_shuffles, launch.max_syncs) == (depth, shuffles, syncs)
+
+
+def test_steps_grow_with_a_loop_that_reads_no_more(cuda):
+    with opbook.trace() as trace:
+        for rounds in (1000, 10):
+            cuda.taking_turns[1, 32](torch.zeros(32), rounds)
+    long, short = trace.launches
+    assert len(long.accesses) == len(short.accesses)
+    assert long.max_steps > 1000 > short.max_steps > 10
 
 
 def test_traces_nest_and_end(cuda):

@@ -16,6 +16,7 @@ from opbook.sim.runtime import Outcome
 # In the order of `Access` in engine/traffic.h.
 _COLUMNS = ("thread", "place", "array", "offset", "size", "kind", "phase", "request", "cost")
 _KINDS = tuple(dict.fromkeys(KINDS))
+_COUNTS = ("sectors", "bank_conflicts", "depth", "max_shuffles", "max_syncs", "max_steps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +107,15 @@ class Launch:
     #: The extra passes that requests to shared memory need, summed.
     bank_conflicts: int
     accesses: Accesses
+    #: The longest chain of accesses in which each comes after the last, in one thread or through a
+    #: barrier, shuffle, vote or `__syncwarp`.
+    depth: int = 0
+    #: The most shuffles that one thread makes.
+    max_shuffles: int = 0
+    #: The most barriers, votes and `__syncwarp`s that one thread passes.
+    max_syncs: int = 0
+    #: The most basic blocks that one thread runs. Compilers differ in this.
+    max_steps: int = 0
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -194,7 +204,8 @@ def _read_launch(
             arrays.append(view)
     grid, block = tuple(facts["grid"]), tuple(facts["block"])
     accesses = Accesses((grid, block), arrays, columns)
-    return Launch(facts["kernel"], grid, block, facts["sectors"], facts["bank_conflicts"], accesses)
+    counts = {name: facts[name] for name in _COUNTS}
+    return Launch(facts["kernel"], grid, block, accesses=accesses, **counts)
 
 
 def record(outcome: Outcome, lines: Sequence[Line | None], arguments: Arguments) -> None:

@@ -94,6 +94,7 @@ inline void run_block(uint32_t block) {
   do {
     pass_turn(&call.host);
   } while (!launch.is_refused && unblock());
+  if (call.settings.is_traced) traffic.end_block();
 }
 
 Votes opbook_barrier(int predicate) {

@@ -33,9 +33,27 @@ class Traffic {
   void begin_launch() {
     arrays_.clear();
     sectors_ = conflicts_ = requests_ = 0;
+    std::memset(efforts_, 0, sizeof efforts_);
+    max_ = {};
   }
 
-  __attribute__((noinline)) void log_step(Caller caller) { log({position_of(caller)}); }
+  __attribute__((noinline)) void log_step(Caller caller) {
+    ++efforts_[call.thread->number].steps;
+    log({position_of(caller)});
+  }
+
+  // These lanes of the warp that starts at thread `first` have met in a shuffle, vote or sync.
+  __attribute__((noinline)) void log_collective(Collective what, uint32_t first, uint32_t lanes) {
+    const bool is_shuffle = what >= Collective::shuffle && what <= Collective::shuffle_xor;
+    int64_t depth = 0;
+    for (uint32_t rest = lanes; rest; rest &= rest - 1)
+      raise_to(depth, efforts_[first + __builtin_ctz(rest)].depth);
+    for (; lanes; lanes &= lanes - 1) {
+      Effort& effort = efforts_[first + __builtin_ctz(lanes)];
+      effort.depth = depth;
+      ++(is_shuffle ? effort.shuffles : effort.syncs);
+    }
+  }
 
   // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, and any other struct in pieces.
   __attribute__((noinline)) void log_access(const Array& array, size_t offset, size_t size,
@@ -45,6 +63,7 @@ class Traffic {
     if (array.number_in_launch == arrays_.size()) arrays_.push_back(&array);
     for (size_t done = 0; done < size; done += piece) {
       if (++touched_ > call.settings.most_accesses) refuse();
+      ++efforts_[call.thread->number].depth;
       log({position_of(caller), static_cast<uint32_t>(offset + done),
            static_cast<uint16_t>(array.number_in_launch), place, piece, kind});
     }
@@ -55,6 +74,19 @@ class Traffic {
   __attribute__((noinline)) void end_phase() {
     for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) replay_warp(first);
     logged_ = 0;
+    int64_t depth = 0;
+    for (uint32_t t = 0; t < launch.threads_per_block; ++t) raise_to(depth, efforts_[t].depth);
+    for (uint32_t t = 0; t < launch.threads_per_block; ++t) efforts_[t].depth = depth;
+  }
+
+  __attribute__((noinline)) void end_block() {
+    for (Effort* effort = efforts_; effort < efforts_ + launch.threads_per_block; ++effort) {
+      raise_to(max_.depth, effort->depth);
+      raise_to(max_.steps, effort->steps);
+      raise_to(max_.shuffles, effort->shuffles);
+      raise_to(max_.syncs, effort->syncs + launch.barriers_passed);
+      *effort = {};
+    }
   }
 
   OPBOOK_COLD void end_launch() {
@@ -64,6 +96,10 @@ class Traffic {
     launches.member("block", launch.config.block);
     launches.number("sectors", sectors_);
     launches.number("bank_conflicts", conflicts_);
+    launches.number("depth", max_.depth);
+    launches.number("max_steps", max_.steps);
+    launches.number("max_shuffles", max_.shuffles);
+    launches.number("max_syncs", max_.syncs);
     launches.number("accesses_so_far", accesses.size());
     launches.add("\"arrays\":[");
     for (const Array* array : arrays_) array->describe(launches);
@@ -85,6 +121,14 @@ class Traffic {
     uint64_t hash;
     uint32_t position;
   };
+
+  // What one thread has done. `depth` counts its accesses, and rises to that of any thread that it
+  // waits for.
+  struct Effort {
+    int64_t depth, steps, shuffles, syncs;
+  };
+
+  static void raise_to(int64_t& value, int64_t other) { value = other > value ? other : value; }
 
   [[noreturn]] OPBOOK_COLD static void refuse() {
     Fault("limit").with_text("limit", "accesses").raise();
@@ -251,6 +295,7 @@ class Traffic {
   }
 
   std::vector<Event> logs_[Gpu::kMostThreads];
+  Effort efforts_[Gpu::kMostThreads], max_;
   std::vector<const Array*> arrays_;
   std::vector<uintptr_t> paths_, path_ends_;  // innermost call first
   std::vector<KnownPath> known_paths_;

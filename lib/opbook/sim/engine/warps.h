@@ -3,6 +3,7 @@
 
 #include "ordering.h"
 #include "scheduler.h"
+#include "traffic.h"
 
 namespace opbook::sim {
 
@@ -108,6 +109,7 @@ class Warp {
       Thread& lane = lanes_[__builtin_ctz(rest)];
       lane.result = result_for(lane, present);
     }
+    if (call.settings.is_traced) traffic.log_collective(thread.collective, lanes_->number, present);
     release(present);
     return true;
   }
