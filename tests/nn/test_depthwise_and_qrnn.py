@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -20,6 +22,55 @@ def test_depthwise_is_a_conv2d_with_its_initialization_and_keys(options, device)
     assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     x = torch.randn(2, 4, 7, 8).to(ours.weight)
     assert_close(outcome(ours, x), outcome(theirs, x))
+
+
+@pytest.mark.parametrize("padding", [(1, 2), "same"])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+def test_depthwise_follows_a_later_padding_mode_and_autocast(mode, padding, device):
+    ours = Conv2dDepthwise(4, 3, padding=padding).to(device)
+    theirs = torch.nn.Conv2d(4, 4, 3, padding=padding, groups=4).to(device)
+    theirs.load_state_dict(ours.state_dict())
+    ours.padding_mode = theirs.padding_mode = mode
+    x = torch.randn(2, 4, 7, 8).to(device)
+    assert_close(outcome(ours, x), outcome(theirs, x))
+    with torch.autocast(device.type, torch.bfloat16):
+        y, expected = ours(x), theirs(x)
+        assert y.dtype == torch.bfloat16
+        assert_close(y, expected, rtol=2**-7, atol=2**-8)
+        assert ours.double()(x.double()).dtype == torch.float64
+
+
+def slow_qrnn(device, gate=7.0):
+    """Returns the layer, and its output after 100 steps."""
+    layer = QRNN(1, 1, 1, "f")
+    torch.nn.init.zeros_(layer.convolution.weight)
+    layer.convolution.bias.data = torch.tensor([2, gate])
+    return layer.to(device), math.tanh(2) * (1 - (1 + math.exp(-gate)) ** -100)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("piece", [100, 1])
+@pytest.mark.parametrize("uses_autocast", [True, False])
+def test_a_qrnn_that_forgets_slowly_still_moves_in_half_precision(
+    uses_autocast, piece, dtype, device
+):
+    (layer, expected), x = slow_qrnn(device), torch.zeros(1, 1, 100, device=device)
+    state = None
+    if not uses_autocast:
+        layer, x = layer.to(dtype), x.to(dtype)
+        assert layer(x)[1][0].dtype == dtype
+        state = (x.new_zeros(1, 1).float(), x.new_zeros(1, 1, 0)) if piece == 1 else None
+    with torch.autocast(device.type, dtype, enabled=uses_autocast):
+        for part in x.split(piece, 2):
+            output, state = layer(part, state)
+    assert output.dtype == dtype
+    assert output[0, 0, -1].item() == pytest.approx(expected, rel=torch.finfo(dtype).eps)
+
+
+def test_a_qrnn_that_barely_forgets_still_moves_in_float32(device):
+    layer, expected = slow_qrnn(device, gate=18.0)
+    output, _ = layer(torch.zeros(1, 1, 100, device=device))
+    assert output[0, 0, -1].item() == pytest.approx(expected, rel=1e-4)
 
 
 def by_the_paper(layer, x):

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from opbook.ops import conv2d_depthwise
+from opbook.ops import _checks, conv2d_depthwise
 
 Size = int | tuple[int, int]
 
@@ -23,7 +23,11 @@ class Conv2dDepthwise(nn.Conv2d):
         super().__init__(channels, channels, kernel_size, stride, padding, dilation, channels, bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding
-        if isinstance(padding, str):  # "same" can pad one side more than the other
-            input, padding = F.pad(input, self._reversed_padding_repeated_twice), (0, 0)
-        return conv2d_depthwise(input, self.weight, self.bias, self.stride, padding, self.dilation)
+        padding, mode = self.padding, self.padding_mode
+        # The operator pads with zeros, evenly. "same" can pad one side more than the other.
+        if isinstance(padding, str) or mode != "zeros":
+            widths = self._reversed_padding_repeated_twice
+            input, padding = F.pad(input, widths, "constant" if mode == "zeros" else mode), (0, 0)
+        input, weight = _checks.autocast(input), _checks.autocast(self.weight)
+        bias = None if self.bias is None else _checks.autocast(self.bias)
+        return conv2d_depthwise(input, weight, bias, self.stride, padding, self.dilation)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from opbook.ops import linear_scan
+from opbook.ops._checks import widened
 
 #: The cells, (B, hidden_size), and the last `kernel_size - 1` inputs, (B, input_size, that many).
 State = tuple[Tensor, Tensor]
@@ -53,9 +54,14 @@ class QRNN(nn.Module):
             given = tuple(c0.shape), tuple(earlier.shape)
             raise ValueError(f"state must have shapes {shapes}, but got {given}")
         inputs = torch.cat([earlier, x], dim=2)
-        z, f, *o = self.convolution(inputs).split(self.hidden_size, dim=1)
-        f = f.sigmoid()
-        c = linear_scan(f, (1 - f) * z.tanh(), c0)
+        gates = self.convolution(inputs)
+        # In half precision an `f` near 1 rounds to 1, and the cells would never move. And where `f`
+        # is that near, `sigmoid(-f)` keeps the digits that `1 - sigmoid(f)` loses.
+        z, f, *o = widened(gates).split(self.hidden_size, dim=1)
+        c = linear_scan(f.sigmoid(), (-f).sigmoid() * z.tanh(), None if c0 is None else widened(c0))
+        output = o[0].sigmoid() * c if o else c
+        kept = self.convolution.weight.dtype
+        kept = kept if c0 is None else torch.promote_types(kept, c0.dtype)
         # Copies, so that a kept state does not keep the whole sequence.
-        state = c[..., -1].clone(), inputs[..., x.shape[2] :].clone()
-        return o[0].sigmoid() * c if o else c, state
+        state = c[..., -1].to(kept, copy=True), inputs[..., x.shape[2] :].clone()
+        return output.to(gates.dtype), state

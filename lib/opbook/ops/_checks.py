@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ FLOATING = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 # Byte offsets must fit in 63 bits, in temporaries of 8 bytes an element too.
 _MOST_ELEMENTS = 2**60 - 1
+
+_Result = TypeVar("_Result")
+_TORCH: Any = torch  # its stubs lack the tracer's functions
 
 
 def is_integer(value: object) -> bool:
@@ -22,6 +26,32 @@ def widened(tensor: Tensor) -> Tensor:
     if tensor.dtype in FLOATING[:2]:
         return tensor
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """Return the tensor as autocast hands it to torch's own convolutions."""
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+        return tensor  # for the operator's checks to refuse
+    kind = tensor.device.type
+    if kind == "meta" or tensor.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(kind))
+
+
+def is_tracing() -> bool:
+    return bool(_TORCH.jit.is_tracing())
+
+
+def untraced(check: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Call `check` unseen by `torch.jit.trace`, under which sizes are tensors and not ints."""
+    if not is_tracing():
+        return check(*arguments)
+    state = torch._C._get_tracing_state()
+    _TORCH._C._set_tracing_state(None)
+    try:
+        return check(*arguments)
+    finally:
+        _TORCH._C._set_tracing_state(state)
 
 
 def result_shape(*shape: int) -> None:

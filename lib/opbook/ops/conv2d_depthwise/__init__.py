@@ -27,19 +27,25 @@ def conv2d_depthwise(
     >>> conv2d_depthwise(torch.tensor([[[1.0, 4.0, 9.0]]]), torch.tensor([[[[-1.0, 1.0]]]]))
     tensor([[[3., 5.]]])
     """
-    _checks.floating_tensor("x", x, ranks=[3, 4])
-    _checks.floating_tensor("weight", weight, ranks=[4])
-    passes.check_filters(x, weight)
+    window = _checks.untraced(_checked_window, x, weight, bias, stride, padding, dilation)
     if bias is None:
         x, weight = _checks.alike(x=x, weight=weight)
     else:
-        _checks.floating_tensor("bias", bias, shape=weight.shape[:1])
         x, weight, bias = _checks.alike(x=x, weight=weight, bias=bias)
-    window = Window.of(weight.shape[2:], stride, padding, dilation)
-    _checks.result_shape(*x.shape[:-3], weight.shape[0], *window.output_size(x.shape[-2:]))
     if (backend := current_backend()) == "reference":
         return reference.conv2d_depthwise(x, weight, bias, window)
     return _registry.with_a_batch(_FORWARD, x, 4, weight, bias, window.options, backend)
+
+
+def _checked_window(x: Tensor, weight: Tensor, bias: Tensor | None, *steps: Pair) -> Window:
+    _checks.floating_tensor("x", x, ranks=[3, 4])
+    _checks.floating_tensor("weight", weight, ranks=[4])
+    passes.check_filters(x, weight)
+    if bias is not None:
+        _checks.floating_tensor("bias", bias, shape=weight.shape[:1])
+    window = Window.of(weight.shape[2:], *steps)
+    _checks.result_shape(*x.shape[:-3], weight.shape[0], *window.output_size(x.shape[-2:]))
+    return window
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -56,7 +56,9 @@ def _pool(x: Tensor, guide: Tensor | None, direction: str, mode: str, backend: s
     trains = torch.is_grad_enabled() and (
         x.requires_grad or (guide is not None and guide.requires_grad)
     )
-    y: Tensor = _FORWARD(x, guide, direction, mode, trains and mode != "mean", backend)[0]
+    # `torch.jit.trace` wants one graph with gradients and without. Backward finds the winners then.
+    keeps_winners = trains and mode != "mean" and not _checks.is_tracing()
+    y: Tensor = _FORWARD(x, guide, direction, mode, keeps_winners, backend)[0]
     return y
 
 

@@ -47,8 +47,17 @@ def col2im(
     >>> col2im(torch.ones(1, 1, 2, 1, 2), (1, 2))
     tensor([[[1., 2., 1.]]])
     """
-    _checks.floating_tensor("columns", columns, ranks=[5, 6])
     window = Window.of(kernel_size, stride, padding, dilation)
+    size = _checks.untraced(_checked_size, columns, window, padding, output_size)
+    if (backend := current_backend()) == "reference":
+        return reference.col2im(columns, window, size)
+    return _registry.with_a_batch(_COL2IM, columns, 6, window.options, list(size), backend)
+
+
+def _checked_size(
+    columns: Tensor, window: Window, padding: Pair, output_size: Pair | None
+) -> tuple[int, int]:
+    _checks.floating_tensor("columns", columns, ranks=[5, 6])
     if output_size is None:
         size = window.smallest_image(columns.shape[-2:])
         if min(size) < 0:
@@ -60,9 +69,7 @@ def col2im(
     patches = (*window.kernel_size, *window.output_size(size))
     _checks.floating_tensor("columns", columns, shape=(*columns.shape[:-4], *patches))
     _checks.result_shape(*columns.shape[:-4], *size)
-    if (backend := current_backend()) == "reference":
-        return reference.col2im(columns, window, size)
-    return _registry.with_a_batch(_COL2IM, columns, 6, window.options, list(size), backend)
+    return size
 
 
 def _save_size(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
