@@ -44,6 +44,7 @@ _CLANG_HOOKS = [
     "-fstack-clash-protection",
     "-Wno-unused-command-line-argument",
 ]
+_STRICT_ARRAYS = "-fstrict-flex-arrays=3"
 
 
 def _hook_flags(compiler: Compiler, is_cuda: bool) -> list[str]:
@@ -51,6 +52,9 @@ def _hook_flags(compiler: Compiler, is_cuda: bool) -> list[str]:
     if is_cuda:
         steps = "bb,trace-pc,no-prune" if compiler.is_clang else "trace-pc"
         flags += [f"-fsanitize-coverage={steps}", "-fno-threadsafe-statics"]
+    # From version 16 on, clang does not otherwise check an array that ends a struct.
+    if compiler.is_clang and compiler.accepts(_STRICT_ARRAYS):
+        flags.append(_STRICT_ARRAYS)
     if compiler.is_clang or compiler.gnu_major >= 12:
         flags.append("-ftrivial-auto-var-init=pattern")  # so `float sum;` is never 0 by luck
     return flags
