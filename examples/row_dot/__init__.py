@@ -26,7 +26,7 @@ def _backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor, Tensor]:
 def build(build_directory: Path) -> Callable[[Tensor, Tensor], Tensor]:
     """Compile and register the operator, unless this process already has, and return it."""
     if not hasattr(torch.ops.example, "row_dot"):  # to register it twice would end the process
-        has_gpu = torch.cuda.is_available()
+        has_gpu = torch.cuda.is_available() and cpp_extension.CUDA_HOME is not None  # and nvcc
         names = ["binding.cpp", "kernels.cu"] if has_gpu else ["binding.cpp"]
         cpp_extension.load(
             name=build_directory.name,

@@ -4,7 +4,6 @@ import importlib.metadata
 import importlib.util
 import platform
 import sysconfig
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,12 +11,13 @@ import torch
 
 from opbook.loading import load_cpp, load_cuda
 from opbook.sim import KernelFault
-from opbook.toolchain import BuildError, Recipe
+from opbook.toolchain import BuildError
 from opbook.toolchain.cache import cache_root
 from opbook.toolchain.recipe import gpu_capabilities
 from opbook.toolchain.tools import find_compiler, find_ninja, find_nvcc
 
 _COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets", "hypothesis", "cloudpickle")
+_COUNT = "__global__ void count(float* y) { *y += 1; }"
 
 
 def _torch() -> str:
@@ -39,7 +39,7 @@ def _trial_build() -> str:
 
 
 def _simulator() -> str:
-    kernel = load_cuda("__global__ void count(float* y) { *y += 1; }").count
+    kernel = load_cuda(_COUNT).count
     kernel[1, 1](y := torch.zeros(1))
     try:
         kernel[1, 2](y)
@@ -65,24 +65,41 @@ def _course_packages() -> str:
     return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _COURSE_PACKAGES)
 
 
+def _launch_on_each_gpu(add_one: Callable[[torch.Tensor], object], cure: str) -> None:
+    for index in range(len(gpu_capabilities())):
+        try:
+            add_one(y := torch.zeros(1, device=f"cuda:{index}"))
+            if y.item() != 1:
+                raise RuntimeError("it gave a wrong answer")
+        except BuildError:
+            raise
+        except (RuntimeError, AssertionError) as error:  # torch raises both
+            reason = str(error).strip().partition("\n")[0]
+            raise BuildError(f"A kernel failed on GPU {index} ({reason}). {cure}") from None
+
+
 def _gpu() -> str:
     if not gpu_capabilities():
         raise BuildError(
             "torch sees none. The course does not need one. To use an NVIDIA GPU, install "
             + ("its driver." if torch.version.cuda else "a CUDA build of torch.")
         )
+    _launch_on_each_gpu(
+        lambda y: y.add_(1), "Update its driver, or install a build of torch that supports it."
+    )
     return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
 
 
 def _nvcc() -> str:
     nvcc = find_nvcc()
     nvcc.flags_for(gpu_capabilities())
-    if gpu_capabilities():
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder) / "trial.cu"
-            source.write_text("__global__ void trial() {}\n")
-            Recipe.for_source(source).run_compiler("-c")
     return f"{nvcc.version} ({nvcc.path})"
+
+
+def _trial_launch() -> str:
+    cure = "Update its driver, or point CUDA_HOME at a toolkit that the driver supports."
+    _launch_on_each_gpu(load_cuda(_COUNT).count[1, 1], cure)
+    return "a CUDA kernel was built by nvcc, and ran on each GPU"
 
 
 _CHECKS: dict[str, Callable[[], object]] = {
@@ -96,14 +113,20 @@ _CHECKS: dict[str, Callable[[], object]] = {
     "course packages": _course_packages,
     "GPU": _gpu,
     "nvcc": _nvcc,
+    "trial launch": _trial_launch,
 }
 _BUILDING = ("torch", "compiler", "ninja", "build cache")
+_NEEDS = {
+    "trial build": _BUILDING,
+    "simulator": _BUILDING,
+    "trial launch": ("simulator", "GPU", "nvcc"),
+}
 _USES = {
     "operators on the CPU, and fast C++ cells": ("trial build",),
     "CUDA cells without a GPU, and checked C++ cells": ("simulator",),
     "the notebooks": ("simulator", "course packages"),
     "torch.compile": ("trial build", "Python headers"),
-    "operators on the GPU": ("trial build", "GPU", "nvcc"),
+    "operators on the GPU": ("trial build", "GPU", "nvcc", "trial launch"),
 }
 
 
@@ -113,8 +136,8 @@ def run() -> bool:
     print("Found")
     for name, check in _CHECKS.items():
         try:
-            if name in ("trial build", "simulator") and not found.issuperset(_BUILDING):
-                raise BuildError("Not tried: mend the above first.")
+            if missing := [need for need in _NEEDS.get(name, ()) if need not in found]:
+                raise BuildError(f"Not tried: see {', '.join(missing)}.")
             print(f"  ok  {name:<16} {check()}")
             found.add(name)
         except BuildError as error:

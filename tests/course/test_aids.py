@@ -1,9 +1,12 @@
 import re
+from unittest.mock import Mock
 
 import pytest
+import torch
 
 from opbook import KernelFault
-from opbook.course import expect_fault, show_source, time_each
+from opbook.course import aids, expect_fault, show_source, time_each, time_on_gpu
+from opbook.ops.directional_pool.passes import KERNELS
 from opbook.ops.directional_pool.reference import mean_cell
 
 
@@ -31,3 +34,17 @@ def test_an_expected_fault_must_come_and_be_of_its_kind(capsys):
         raise KernelFault.of("barrier", "a surprise")
     with pytest.raises(AssertionError, match="ran clean"), expect_fault("race"):
         pass
+
+
+def test_a_gpu_without_nvcc_says_what_to_install_and_goes_on(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "RTX")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    time_on_gpu(lambda: KERNELS.recipe("cuda", [86]))
+    assert re.search("not timed. nvcc was not found.* install the CUDA", capsys.readouterr().out)
+
+    monkeypatch.setattr(aids, "find_nvcc", lambda: None)
+    time_on_gpu(Mock(side_effect=torch.OutOfMemoryError))
+    assert "too little free memory" in capsys.readouterr().out
+    with pytest.raises(ZeroDivisionError):
+        time_on_gpu(lambda: 1 / 0)

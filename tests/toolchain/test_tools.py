@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +13,8 @@ from opbook import BuildError, doctor, load_cpp
 from opbook.__main__ import main
 from opbook.ops import _native
 from opbook.ops.directional_pool.passes import KERNELS
-from opbook.toolchain import recipe, tools
+from opbook.toolchain import Recipe, recipe, tools
+from opbook.toolchain.torch_load import torch_build_folder
 
 SEVEN = "int seven() { return 7; }"
 
@@ -121,3 +124,44 @@ def test_what_cuda_lacks_is_named_and_the_cpu_still_works(
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert "yes  CUDA cells without a GPU" in report and "no   operators on the GPU" in report
+
+
+def refuses_to_launch(y):
+    raise RuntimeError("the driver is too old")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "said"),
+    [
+        (lambda y: y.add_(1), "yes  operators on the GPU"),
+        (lambda y: None, "A kernel failed on GPU 0 (it gave a wrong answer)"),
+        (refuses_to_launch, "A kernel failed on GPU 0 (the driver is too old)"),
+    ],
+)
+def test_doctor_approves_a_gpu_only_if_a_kernel_runs_on_it(kernel, said, monkeypatch, capsys):
+    zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda size, device: zeros(size))
+    monkeypatch.setattr(doctor, "gpu_capabilities", lambda: [90])
+    monkeypatch.setattr(doctor, "load_cuda", lambda _: SimpleNamespace(count={(1, 1): kernel}))
+    for name in ("trial build", "simulator", "nvcc"):
+        monkeypatch.setitem(doctor._CHECKS, name, str)
+    doctor.run()
+    report = capsys.readouterr().out
+    assert said in report
+    assert ("no   operators on the GPU" in report) == ("failed" in said)
+
+
+@pytest.mark.parametrize("arguments", ["", " -DUNUSED"])
+def test_cxx_is_the_host_compiler_of_every_nvcc_command(arguments, script, tmp_path, monkeypatch):
+    real = " ".join(tools.find_compiler().command)
+    body = f'case "$*" in *--who) echo mine;; *) exec {real} "$@";; esac'
+    mine = script("my tools/mine++", body)
+    monkeypatch.setenv("CXX", f"'{mine}'{arguments}")
+    listing = "--version|--list-gpu-arch) echo V13.0 compute_90"
+    script("bin/nvcc", f"case $1 in {listing};; -ccbin) $2 --who;; *) exit 1;; esac")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "tools"))
+    plan = Recipe.for_source(tmp_path / "kernel.cu", capabilities=[90])
+    assert plan.run_compiler("-E") == plan.resource_usage() == "mine\n"
+    plan.check_syntax(), plan.key()
+    with torch_build_folder():  # `load` reads nvcc's host compiler from CC
+        assert subprocess.check_output([os.environ["CC"], "--who"]) == b"mine\n"

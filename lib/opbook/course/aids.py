@@ -15,6 +15,8 @@ from opbook._notebook import running_kernel
 from opbook._timing import median_times
 from opbook.sim import KernelFault, trace
 from opbook.sim.tracing import Launch
+from opbook.toolchain import BuildError
+from opbook.toolchain.tools import find_nvcc
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,14 +63,25 @@ def time_each(functions: Contenders, rounds: int = 5) -> None:
     print(_times(functions, "cpu", rounds))
 
 
+def _times_on_gpu(make: Callable[[], Contenders], rounds: int) -> str:
+    try:
+        try:
+            return f"On one {torch.cuda.get_device_name()}:\n{_times(make(), 'cuda', rounds)}"
+        except Exception:
+            find_nvcc()  # if it is missing, that is the first thing to mend
+            raise
+    except BuildError as error:
+        return f"There is a GPU, but these are not timed. {error}"
+    except torch.OutOfMemoryError:
+        return "There is a GPU, but it has too little free memory to time these."
+
+
 def time_on_gpu(make: Callable[[], Contenders], rounds: int = 7) -> None:
-    """Show the median time of each function that `make` returns, if there is a GPU."""
+    """Show the median time of each function that `make` returns, or what that would need."""
     ipython, absent = running_kernel(), "These are timed only where there is a GPU."
     # The times arrive as an update, which nbval does not compare: a lesson passes either way.
     handle = ipython and ipython.display.display({"text/plain": absent}, raw=True, display_id=True)
-    text = absent
-    if torch.cuda.is_available():
-        text = f"On one {torch.cuda.get_device_name()}:\n{_times(make(), 'cuda', rounds)}"
+    text = _times_on_gpu(make, rounds) if torch.cuda.is_available() else absent
     handle.update({"text/plain": text}, raw=True) if handle else print(text)
 
 

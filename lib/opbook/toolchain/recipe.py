@@ -1,5 +1,6 @@
 """What a build is made from, and the cache key that follows from it."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -13,6 +14,7 @@ from pathlib import Path
 import torch
 
 from opbook.toolchain.errors import BuildError
+from opbook.toolchain.plain_paths import plain_paths
 from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool
 
 TORCH_HEADERS = Path(torch.__file__).parent / "include"
@@ -76,21 +78,24 @@ class Recipe:
     def quote_flag(self, folder: str) -> str:
         return f"-I{folder}" if self.nvcc else f"-iquote{folder}"  # nvcc has no such flag
 
-    def _command(self, *options: str) -> list[str]:
-        program = [str(self.nvcc.path)] if self.nvcc else self.compiler.command
+    def _run(self, *options: str, with_remarks: bool = False) -> str:
         includes = [f"-I{folder}" for folder in self.include_dirs]
         includes += [self.quote_flag(str(folder)) for folder in self.quote_dirs]
         arguments = [*self.flags, *includes, "-isystem", str(self.system_dir), *options]
-        return [*program, *arguments, self.source.name]
+        run = functools.partial(run_tool, cwd=self.source.parent, with_remarks=with_remarks)
+        if not self.nvcc:
+            return run([*self.compiler.command, *arguments, self.source.name])
+        with plain_paths() as plain:
+            host = plain.of_compiler(self.compiler)
+            return run([self.nvcc.path, "-ccbin", host, *arguments, self.source.name])
 
     def run_compiler(self, *options: str) -> str:
         """Run the compiler itself on the source, for steps that `load` does not offer."""
-        return run_tool(self._command(*options), cwd=self.source.parent)
+        return self._run(*options)
 
     def resource_usage(self) -> str:
         """Return what ptxas says of each CUDA kernel's registers and spills."""
-        command = self._command("--resource-usage", "-c", "-o", os.devnull)
-        return run_tool(command, cwd=self.source.parent, with_remarks=True)
+        return self._run("--resource-usage", "-c", "-o", os.devnull, with_remarks=True)
 
     def check_syntax(self) -> None:
         """Raise the compiler's message, if it has one."""

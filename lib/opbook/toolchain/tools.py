@@ -58,6 +58,13 @@ class Compiler:
     is_clang: bool
     gnu_major: int
 
+    def accepts(self, flag: str) -> bool:
+        try:
+            run_tool([*self.command, flag, "-x", "c++", "-E", os.devnull])
+        except BuildError:
+            return False
+        return True
+
 
 def _compiler_command() -> tuple[str, ...]:
     if wanted := os.environ.get("CXX", "").strip():

@@ -14,6 +14,7 @@ from unittest import mock
 
 from opbook.toolchain.cache import cache_root
 from opbook.toolchain.errors import BuildError
+from opbook.toolchain.plain_paths import PlainPaths, plain_paths
 from opbook.toolchain.recipe import Recipe
 from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_ninja
 
@@ -25,31 +26,6 @@ os.register_at_fork(
     after_in_parent=_settings_lock.release,
     after_in_child=_settings_lock.release,
 )
-
-
-def _is_plain(path: Path | str) -> bool:
-    return re.fullmatch(r"[\w./+-]+", str(path), re.ASCII) is not None
-
-
-class _PlainPaths:
-    """Stand-ins for paths with spaces or other characters that torch's build file leaves bare."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._originals: dict[str, str] = {}
-
-    def __call__(self, path: Path) -> str:
-        if _is_plain(path):
-            return str(path)
-        link = self.folder / f"link{len(self._originals)}_"
-        link.symlink_to(path)
-        self._originals[str(link)] = str(path)
-        return str(link)
-
-    def restore(self, message: str) -> str:
-        for link, original in self._originals.items():
-            message = message.replace(link, original)
-        return message
 
 
 @contextmanager
@@ -66,17 +42,6 @@ def _environment(**settings: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _one_word_compiler(compiler: Compiler, plain: _PlainPaths) -> str:
-    """`load` takes CXX for one path, so a command line is wrapped in a script."""
-    program, *arguments = compiler.command
-    if not arguments:
-        return f"{plain(Path(program).parent)}/{Path(program).name}"
-    script = plain.folder / "c++"
-    script.write_text(f'#!/bin/sh\nexec {shlex.join(compiler.command)} "$@"\n')
-    script.chmod(0o700)
-    return str(script)
-
-
 def _compiler_message(error: BaseException) -> str:
     """Dig the compiler's own words out of ninja's log."""
     # When the log is not UTF-8, torch fails while it reports the failure, so follow the chain.
@@ -91,7 +56,7 @@ def _compiler_message(error: BaseException) -> str:
 
 
 @contextmanager
-def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[_PlainPaths]:
+def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[PlainPaths]:
     ninja = find_ninja()
     with _settings_lock, ExitStack() as stack:
         # Importing the module warns when it finds nvcc but no GPU, which is no fault here.
@@ -99,17 +64,17 @@ def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[_Plain
         stack.enter_context(mock.patch.object(logger, "disabled", True))
         from torch.utils import cpp_extension
 
-        parent = None if _is_plain(tempfile.gettempdir()) else "/tmp"
-        plain = _PlainPaths(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent))))
+        plain = stack.enter_context(plain_paths())
+        host = plain.of_compiler(compiler)
         settings = {
             "PATH": os.pathsep.join([os.environ.get("PATH", os.defpath), str(ninja.parent)]),
-            "CXX": _one_word_compiler(compiler, plain),
+            "CXX": host,
+            "CC": host,  # `load` hands this one to nvcc as its host compiler
             # Only C functions cross between these libraries and torch, so any compiler will do.
             "TORCH_DONT_CHECK_COMPILER_ABI": "1",
         }
         folders = {"TORCH_LIB_PATH": plain(Path(cpp_extension.TORCH_LIB_PATH))}
         if nvcc:
-            settings["CC"] = settings["CXX"]  # `load` hands this one to nvcc as its host compiler
             folders["CUDA_HOME"] = plain(nvcc.home)
         stack.enter_context(_environment(**settings))
         for name, folder in folders.items():
