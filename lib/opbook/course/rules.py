@@ -37,7 +37,7 @@ class _Touch(NamedTuple):
     block: int
     thread: int  # in its block
     array: str
-    index: int
+    element: int
     kind: str
     is_global: bool
 
@@ -48,7 +48,7 @@ class _Touch(NamedTuple):
     @property
     def cell(self) -> tuple[str, int, int | None]:
         """Each block has shared memory of its own."""
-        return self.array, self.index, None if self.is_global else self.block
+        return self.array, self.element, None if self.is_global else self.block
 
 
 def _require(condition: object, message: str) -> None:
@@ -215,7 +215,7 @@ class Work:
         for touch in self._global:
             _require(
                 len(writers[touch.cell]) <= 1,
-                f"it does not gather: several threads write {touch.array}[{touch.index}]",
+                f"it does not gather: several threads write {touch.array}[{touch.element}]",
             )
 
     def assert_no_atomics(self) -> None:
@@ -253,13 +253,13 @@ class Work:
     def assert_one_pass_from_the_end(self) -> None:
         """Hold that no thread's reads go back towards the end. The arrays must have one shape."""
         reads = [touch for touch in self._global if touch.kind == "read"]
-        half = max(touch.index for touch in reads) // 2
+        half = max(touch.element for touch in reads) // 2
         lowest: dict[Hashable, int] = {}
         for touch in reads:
-            lowest[touch.who] = min(touch.index, lowest.get(touch.who, touch.index))
+            lowest[touch.who] = min(touch.element, lowest.get(touch.who, touch.element))
             _require(
-                touch.index - lowest[touch.who] <= half,
-                f"it is not one pass from the end: a thread reads {touch.array}[{touch.index}] "
+                touch.element - lowest[touch.who] <= half,
+                f"it is not one pass from the end: a thread reads {touch.array}[{touch.element}] "
                 "when it has already been much nearer the start",
             )
 
