@@ -22,6 +22,9 @@ WORKERS := 4
 # Adds an extra that a learner does not need to .venv.
 ADD = $(if $(READY),$(PYTHON) -m pip install --quiet --constraint constraints.txt --editable '.[$(1)]')
 COURSE := my-course
+# JupyterLab's terminal is to find `opbook`. Left to choose, it may open a login shell, which resets PATH.
+SCRIPTS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
+TERMINAL = --ServerApp.terminado_settings shell_command="$${SHELL:-sh}"
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: lab test test-full test-browser test-install test-clang test-gpu fuzz
@@ -29,7 +32,7 @@ NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 lab: $(READY)
 	$(PYTHON) -m opbook course "$(COURSE)"
-	$(PYTHON) -m jupyterlab "$(COURSE)" $(if $(filter 0,$(shell id -u)),--allow-root)
+	PATH="$(SCRIPTS):$$PATH" $(PYTHON) -m jupyterlab "$(COURSE)" $(TERMINAL) $(if $(filter 0,$(shell id -u)),--allow-root)
 
 test: $(READY)
 	$(PYTEST) --dist loadfile --nbval tests notebooks
@@ -91,6 +94,7 @@ site: $(READY)
 
 setup: $(READY)
 
-.venv/ready: pyproject.toml constraints.txt
+# Even an editable install copies the JupyterLab extension.
+.venv/ready: pyproject.toml constraints.txt lib/opbook/course/labextension/static/remoteEntry.js
 	python3 scripts/setup_venv.py
 	touch $@

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 
 import pytest
@@ -37,13 +38,17 @@ def lab(tmp_path_factory):
         },
     }
     (home / "jupyter_config.json").write_text(json.dumps(config))
-    names = ["JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"]
+    # This checkout's extension, and not the copy that was installed.
+    shutil.copytree(ROOT / "lib/opbook/course/labextension", home / "labextensions" / "opbook")
+    names = ["JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR", "JUPYTER_PATH"]
+    folders = [folder for folder in os.get_exec_path() if folder != sysconfig.get_path("scripts")]
+    unactivated = os.environ | {"PATH": os.pathsep.join(folders)}
     command = ["make", "lab", f"PYTHON={sys.executable}", f"COURSE={home / 'my course'}"]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(
             command,
             cwd=ROOT,
-            env=os.environ | dict.fromkeys(names, str(home)),
+            env=unactivated | dict.fromkeys(names, str(home)),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -63,6 +68,12 @@ def lab(tmp_path_factory):
 class Lesson:
     def __init__(self, page):
         self.page = page
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+            " === 'idle'"
+        )
 
     def command(self, name, **arguments):
         script = (
@@ -114,14 +125,11 @@ def lesson(lab):
     program = next(filter(None, map(shutil.which, names)), None)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
+        page = browser.new_page(viewport={"width": 900, "height": 1000})
         page.set_default_timeout(1000 * PATIENCE)
         page.goto(lab[0])
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " === 'idle'"
-        )
         lesson = Lesson(page)
+        lesson.wait_for_kernel()
         lesson.command("notebook:run-all-cells")
         yield lesson
         browser.close()
@@ -136,7 +144,7 @@ def test_the_lesson_runs_and_its_figures_have_alt_text(lesson, expect):
 
 def test_each_kind_of_control_changes_the_explorers_picture(lesson, expect):
     explorer = lesson.cell("explore_pooling")
-    picture = explorer.locator("img.widget-image")
+    picture = explorer.locator("img.widget-image").nth(1)
     pixels = "async image => String(new Uint8Array(await (await fetch(image.src)).arrayBuffer()))"
     field = explorer.locator("input[type=number]").first
     expect(picture).to_be_visible()
@@ -155,6 +163,27 @@ def test_each_kind_of_control_changes_the_explorers_picture(lesson, expect):
         seen.add(now)
 
 
+def test_the_explorer_keeps_its_size_in_a_window_900_pixels_wide(lesson, expect):
+    scale = "image => image.clientWidth / image.getAttribute('width')"
+    explorer = lesson.cell("explore_pooling").locator(".opbook-explorer")
+    expect(explorer.locator("img")).to_have_count(4)
+    area = explorer.bounding_box()
+    assert area["width"] < 500 and area["height"] < lesson.page.viewport_size["height"]
+    for image in explorer.locator("img").all():
+        box = image.bounding_box()
+        assert image.evaluate(scale) > 0.9 and box["x"] + box["width"] <= area["x"] + area["width"]
+
+
+def test_a_key_in_a_control_stays_out_of_the_notebook(lesson, expect):
+    explorer = lesson.cell("explore_pooling")
+    mode = explorer.locator("select").first
+    mode.press("m")
+    expect(mode).to_have_value("mean")
+    for control in (".noUi-handle", "button.widget-button"):
+        explorer.locator(control).first.press("m")
+    expect(explorer).to_have_class(re.compile("jp-CodeCell"))
+
+
 def test_an_exercise_fails_then_passes_and_shows_in_the_progress(lesson, expect):
     answer = """%%cpp
 void running_sum(const double* x, double* y, long n) {
@@ -166,6 +195,11 @@ void running_sum(const double* x, double* y, long n) {
     expect(verdict.locator("img")).to_be_visible()
     lesson.type_into("void running_sum", answer.replace("SO_FAR", "y"))
     expect(lesson.run('check("00-running-sum"')).to_have_text("00-running-sum: passed")
+    lesson.cell("void running_sum").locator(".cm-content").press_sequentially(" ")
+    expect(lesson.run('check("00-running-sum"')).to_contain_text("changed or removed after it ran")
+    lesson.type_into("void running_sum", answer.replace("SO_FAR", "y"))
+    expect(lesson.run('check("00-running-sum"')).to_have_text("00-running-sum: passed")
+    lesson.command("notebook:clear-cell-output")
     lesson.command("docmanager:save")
     progress = lesson.run("show_progress()")
     expect(progress.locator("tr").first).to_contain_text("○●○")
@@ -188,3 +222,40 @@ def test_cpp_is_highlighted_and_figures_bring_their_own_background(lesson, expec
         return [...context.getImageData(0, 0, 1, 1).data];
     }"""
     assert min(lesson.cell("viz.gradient_maps").locator("img").evaluate(corner)) > 250
+
+
+def test_the_terminal_finds_opbook(lesson):
+    script = """async () => {
+        const terminal = await jupyterapp.serviceManager.terminals.startNew();
+        let said = "";
+        terminal.send({type: "stdin", content: ["opbook exercise 00-gate; echo status=$?\\r"]});
+        await new Promise(resolve => terminal.messageReceived.connect((_, {content}) => {
+            if (/status=\\d/.test(said += content[0])) resolve();
+        }));
+        await terminal.shutdown();
+        return said;
+    }"""
+    assert "YOUR CODE HERE" in lesson.page.evaluate(script)
+
+
+def test_an_explorer_without_its_kernel_says_to_run_its_cell(lesson, expect):
+    """This comes last, because it restarts the kernel."""
+
+    def says_to_run(selector, part):
+        node = lesson.cell("explore_pooling").locator(selector)
+        content = node.evaluate("(node, part) => getComputedStyle(node, part).content", part)
+        return "Run this cell again" in content
+
+    assert not says_to_run(".opbook-explorer", "::before")
+    lesson.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    assert says_to_run(".opbook-explorer", "::before")
+
+    lesson.command("docmanager:save")
+    lesson.page.reload()
+    lesson.wait_for_kernel()
+    expect(lesson.cell("explore_pooling")).to_contain_text("model not found")
+    assert says_to_run(".jp-OutputArea-output", "::after")
+    lesson.run("%load_ext")
+    lesson.type_into("explore_pooling", "viz.explore_pooling(viz.companion_grid())")
+    assert not says_to_run(".opbook-explorer", "::before")
+    assert not says_to_run(".jp-OutputArea-output", "::after")

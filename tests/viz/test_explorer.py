@@ -35,8 +35,24 @@ def test_every_position_of_a_slider_has_its_own_picture(explorer, name):
     for value in range(slider.min, slider.max + 1):
         slider.value = value
         assert_shows_its_controls(explorer)
-        pictures.add(bytes(explorer._image.value))
+        pictures.add(b"".join(image.value for image in explorer._view.images))
     assert len(pictures) == slider.max + 1
+
+
+def test_an_input_grid_has_its_rows_and_columns_numbered():
+    editor = viz.explore(lambda x: viz.grids({"x": x}), x=torch.eye(2, 3) / 2).controls["x"]
+    shown = [part.value for part in editor.children[1].children]
+    assert shown == ["", "0", "1", "2", "0", 0.5, 0, 0, "1", 0, 0.5, 0]
+
+
+def test_a_picture_is_shown_a_panel_at_a_time_and_its_caption_stays_text():
+    def draw(count):
+        return viz.grids({f"{n}": torch.ones(2, 2) for n in range(count)}, caption="a <b> c")
+
+    explorer = viz.explore(draw, count=(2, 1, 3))
+    for explorer.controls["count"].value in (3, 1):
+        assert len(explorer._view.children[0].children) == explorer.controls["count"].value
+    assert "a &lt;b&gt; c" in explorer._view.caption.value
 
 
 def test_edits_and_examples(explorer):

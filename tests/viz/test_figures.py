@@ -63,6 +63,14 @@ def test_gradients_diverge_around_zero():
     assert [colours(value) for value in (3.0, 0.0, -3.0)] == [{"red"}, set(), {"blue"}]
 
 
+@pytest.mark.parametrize("draw", [viz.grids, viz.images])
+def test_expected_and_got_share_a_scale(draw):
+    planes = {"expected": GRID, "got": GRID / 5}
+    assert draw(planes).png == draw(planes, same_scale=True).png
+    planes = {"x": GRID, "y": GRID / 5}
+    assert draw(planes).png != draw(planes, same_scale=True).png
+
+
 @pytest.mark.parametrize(
     "draw",
     [

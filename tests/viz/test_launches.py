@@ -5,6 +5,7 @@ import torch
 
 import opbook
 from opbook import viz
+from opbook.viz import panels
 from tests.sim import planted
 from tests.sim.test_trace import SOURCE
 
@@ -29,6 +30,18 @@ def test_owners_follow_wide_accesses_views_and_shared_cells(launches):
     figure = viz.owners(launches[0], "tile")
     assert figure.data["reads of tile"][1, :3].tolist() == [1, 33, 65]
     assert "Only the first 16 rows" in figure.alt
+
+
+def test_a_key_names_the_blocks_or_warps_of_each_colour(launches, monkeypatch):
+    keys = []
+    monkeypatch.setattr(panels, "_draw_key", lambda axes, letters, key, *_: keys.append(key))
+    with opbook.trace() as trace:
+        planted.launch("left_by_another_block", is_mended=True)
+    for launch, array in [(trace.launches[0], "y"), (launches[0], "tile"), (launches[3], "x")]:
+        viz.owners(launch, array)
+    assert list(keys[0]) == ["block 0", "block 1"] and len(set(keys[0].values())) == 2
+    assert list(keys[1])[:2] == ["warps 0, 6…", "warps 1, 7…"]
+    assert list(keys[2]) == ["several blocks"]
 
 
 def test_a_request_is_drawn_with_the_cost_that_was_counted(launches):

@@ -9,7 +9,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from opbook.viz.panels import as_plane, span
+from opbook.viz.panels import as_plane, is_comparison, span
 from opbook.viz.picture import BLUE, GREEN, ORANGE, VERMILION, Picture, new_figure
 
 _MOST_TICKS, _MOST_MARKERS = 12, 20
@@ -30,7 +30,7 @@ def images(planes: Mapping[str, Tensor], caption: str = "", same_scale: bool = F
     figure = new_figure(width, 2.1 * down + (0.65 if caption else 0.3), layout=_layout())
     for index, (title, plane) in enumerate(data.items()):
         axes = figure.add_subplot(down, across, index + 1)
-        low, high = span(*data.values()) if same_scale else span(plane)
+        low, high = span(*data.values()) if same_scale or is_comparison(data) else span(plane)
         reach = max(-low, high) or 1
         low, colours = (-reach, "RdBu_r") if low < 0 else (0, "viridis")
         image = axes.imshow(plane.numpy(), colours, vmin=low, vmax=reach, interpolation="nearest")

@@ -11,21 +11,37 @@ from torch import Tensor
 from opbook.viz.panels import as_small_plane
 from opbook.viz.picture import Picture
 
+#: The CSS class by which the JupyterLab extension knows an explorer.
+EXPLORER_CLASS = "opbook-explorer"
+_LEAST_SCALE = 0.75
+
+
+def _number(index: object) -> Any:
+    centred = widgets.Layout(display="flex", justify_content="center", margin="1px")
+    return widgets.Label(str(index), layout=centred)
+
 
 class PlaneEditor(widgets.VBox):  # type: ignore[misc]
-    """A number field for each cell."""
+    """A number field for each cell, in numbered rows and columns."""
 
     def __init__(self, title: str, plane: Tensor, step: float) -> None:
         self._shape = plane.shape
-        layout = widgets.Layout(width="56px", margin="1px")
+        layout = widgets.Layout(width="auto", margin="1px")
         self.fields = [
             widgets.FloatText(value, step=step, layout=layout, tooltip=f"{title}[{row}, {column}]")
             for row, values in enumerate(plane.tolist())
             for column, value in enumerate(values)
         ]
-        columns = widgets.Layout(grid_template_columns=f"repeat({plane.shape[1]}, 58px)")
-        children = [widgets.Label(title), widgets.GridBox(self.fields, layout=columns)]
-        super().__init__(children, layout=widgets.Layout(margin="0 12px 0 0"))
+        rows, columns = plane.shape
+        grid = [_number(""), *map(_number, range(columns))]
+        for row in range(rows):
+            grid += [_number(row), *self.fields[row * columns : (row + 1) * columns]]
+        # In a narrow window the JupyterLab extension makes the fields narrower.
+        tracks = widgets.Layout(
+            grid_template_columns=f"20px repeat({columns}, var(--opbook-field, 58px))"
+        )
+        children = [widgets.Label(title), widgets.GridBox(grid, layout=tracks)]
+        super().__init__(children, layout=widgets.Layout(margin="0 8px 0 0"))
 
     def read(self) -> Tensor:
         values = [field.value for field in self.fields]
@@ -34,6 +50,31 @@ class PlaneEditor(widgets.VBox):  # type: ignore[misc]
     def write(self, plane: Tensor) -> None:
         for field, value in zip(self.fields, plane.flatten().tolist(), strict=True):
             field.value = value
+
+
+class PictureView(widgets.VBox):  # type: ignore[misc]
+    """Shows a picture panel by panel, so that a narrow window wraps it and does not shrink it."""
+
+    def __init__(self) -> None:
+        self.images: list[Any] = []
+        self._row = widgets.HBox(layout=widgets.Layout(flex_flow="row wrap", overflow="auto"))
+        self.caption = widgets.HTML()
+        super().__init__([self._row, self.caption])
+
+    def show(self, picture: Picture, caption: str = "") -> None:
+        pieces = list(picture._in_pieces())
+        self.images += [widgets.Image(format="png") for _ in pieces[len(self.images) :]]
+        for image, (png, width) in zip(self.images, pieces, strict=False):
+            image.value, image.width = png, width
+            # A piece may shrink a little to share a line. Smaller cannot be read, so it scrolls.
+            least = f"{round(_LEAST_SCALE * width)}px"
+            with image.layout.hold_sync():
+                image.layout.min_width, image.layout.flex = least, f"1 0 {least}"
+                image.layout.max_width, image.layout.margin = f"{width}px", "0"
+                image.layout.align_self = "flex-start"
+        self._row.children = self.images[: len(pieces)]
+        text = html.escape(caption or picture._caption)
+        self.caption.value = f'<div style="line-height: 1.4">{text}</div>'
 
 
 def _control(name: str, start: object) -> Any:
@@ -53,10 +94,11 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.controls = {name: _control(name, start) for name, start in starts.items()}
         editors = [c for c in self.controls.values() if isinstance(c, PlaneEditor)]
         others = [c for c in self.controls.values() if not isinstance(c, PlaneEditor)]
-        self._image, self.problem = widgets.Image(format="png"), widgets.HTML()
+        self._view, self.problem = PictureView(), widgets.HTML()
         wrapping = widgets.Layout(flex_flow="row wrap")
         top = widgets.HBox([*editors, widgets.VBox(others)], layout=wrapping)
-        super().__init__([top, self.problem, self._image])
+        super().__init__([top, self.problem, self._view])
+        self.add_class(EXPLORER_CLASS)
         self._show()  # unguarded, so that a function which never works fails its cell
         for control in [*others, *(field for editor in editors for field in editor.fields)]:
             control.observe(self._on_change, "value")
@@ -68,7 +110,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         controls = self.controls.items()
         values = {n: c.read() if isinstance(c, PlaneEditor) else c.value for n, c in controls}
         self.picture = self._draw(**values)
-        self.picture._show_in(self._image)
+        self._view.show(self.picture)
 
     def _on_change(self, _: object) -> None:
         try:

@@ -1,6 +1,5 @@
 """The pooling explorer: edit the inputs, pick a pool and an output cell, and step the sweep."""
 
-import html
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from opbook.ops.directional_pool.directions import MODES
-from opbook.viz.controls import PlaneEditor
+from opbook.viz.controls import EXPLORER_CLASS, PictureView, PlaneEditor
 from opbook.viz.examples import companion_grid, guide_example
 from opbook.viz.panels import draw
 from opbook.viz.pooling import gradient_panels, input_panel, output_panel
@@ -45,12 +44,13 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
         self.buttons = [
             widgets.Button(description=name) for name in self._examples if (rows, columns) == (5, 5)
         ]
-        self._image, self._working = widgets.Image(format="png"), widgets.HTML()
+        self._view = PictureView()
 
         controls = [self.mode, self.direction, self.row, self.column, self.step]
         inputs = [self.x, self.guide, widgets.VBox([*controls, widgets.HBox(self.buttons)])]
         top = widgets.HBox(inputs, layout=widgets.Layout(flex_flow="row wrap"))
-        super().__init__([top, self._image, self._working])
+        super().__init__([top, self._view])
+        self.add_class(EXPLORER_CLASS)
 
         self._is_changing = False
         for control in [*controls, *self.x.fields, *self.guide.fields]:
@@ -105,8 +105,7 @@ class PoolingExplorer(widgets.VBox):  # type: ignore[misc]
         else:
             working = "Nothing is computed yet. Move the sweep step."
         self.picture = draw(panels, working)
-        self.picture._show_in(self._image)
-        self._working.value = html.escape(working)
+        self._view.show(self.picture, working)
 
 
 def explore_pooling(

@@ -21,6 +21,7 @@ Colour = tuple[float, float, float]
 
 _LONGEST_SIDE = 16  # past this the numbers do not fit, and `images` is the figure to use
 _PAGE_INCHES, _CELL_INCHES = 9.6, 0.5
+_KEY_INCHES = 0.8, 0.3  # of one swatch
 # In cells: a cell's half width, and the room left of and above a grid for its labels.
 _HALF, _LEFT, _TOP = 0.385, 1.0, 1.65
 _REGION_FILL, _EMPTY_FILL = "#FBDD9D", "#F1F1F1"
@@ -89,6 +90,11 @@ def span(*tensors: Tensor) -> tuple[float, float]:
     """Return the range that holds zero and every finite value."""
     values = torch.cat([torch.zeros(1), *(t[t.isfinite()].flatten() for t in tensors)])
     return values.min().item(), values.max().item()
+
+
+def is_comparison(titles: Collection[str]) -> bool:
+    """On scales of their own, a right and a wrong result could look alike."""
+    return "expected" in titles and "got" in titles
 
 
 # Looked up once, since each lookup makes a copy that has to compute its table again.
@@ -180,8 +186,29 @@ def _draw(
         write(at(-1.03, (columns - 1) / 2), panel.axis_names[1], 7.5, FAINT)
 
 
-def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4) -> Picture:
-    """Lay the panels out in rows, under one another, with the caption's lines below."""
+def _draw_key(
+    axes: Axes, letters: Lettering, key: Mapping[str, str], centre: Point, inches: float
+) -> None:
+    """Draw a row of swatches, each with its meaning written on it."""
+    pitch, half_height = _KEY_INCHES[0] / inches, 0.36 * _KEY_INCHES[1] / inches
+    swatches, y = [], centre[1]
+    for index, label in enumerate(key):
+        x = centre[0] + (index - (len(key) - 1) / 2) * pitch
+        square = _square((0, 0), 1)
+        swatches.append([(x + 0.47 * pitch * a, y + half_height * b) for a, b in square])
+        letters.write((x, y), label, 8.5, INK, widest=0.86 * pitch)
+    axes.add_collection(PolyCollection(swatches, facecolors=list(key.values()), linewidths=0))
+
+
+def draw(
+    panels: Sequence[Panel],
+    alt: str,
+    caption: str = "",
+    per_row: int = 4,
+    key: Mapping[str, str] | None = None,
+    cell_inches: float = _CELL_INCHES,
+) -> Picture:
+    """Lay the panels out in rows, with the `key` of colours and the caption's lines below."""
     if not panels:
         raise ValueError("there is nothing to draw")
     across, down = min(per_row, len(panels)), math.ceil(len(panels) / per_row)
@@ -189,26 +216,36 @@ def draw(panels: Sequence[Panel], alt: str, caption: str = "", per_row: int = 4)
     least = min(max(*widths, 2), 5)  # a narrow panel still needs room for its title
     pitches = [max(least, *widths[column::across]) + _LEFT for column in range(across)]
     pitch_y = max(panel.values.shape[0] for panel in panels) + _TOP
-    inches = min(_CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / sum(pitches))
+    inches = min(cell_inches, _CELL_INCHES if down == 1 else 0.36, _PAGE_INCHES / sum(pitches))
     lines = caption.splitlines()
     grids_width = sum(pitches) + 0.2
-    width = max([grids_width, *(width_in_inches(line, 9) / inches + 0.5 for line in lines)])
-    height = down * pitch_y + (0.1 + 0.2 * len(lines)) / inches
+    key_width = len(key or ()) * _KEY_INCHES[0] / inches
+    key_height = bool(key) * _KEY_INCHES[1] / inches
+    width = max(grids_width, key_width, *(width_in_inches(s, 9) / inches + 0.5 for s in lines))
+    height = down * pitch_y + key_height + (0.1 + 0.2 * len(lines)) / inches
 
     figure = new_figure(width * inches, height * inches)
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
     axes.set_axis_off()
     letters = Lettering(inches)
+    boxes = []
     for index, panel in enumerate(panels):
-        left = (width - grids_width) / 2 + sum(pitches[: index % across]) + _LEFT + 0.4
-        left += (pitches[index % across] - _LEFT - widths[index]) / 2  # centre a narrow panel
-        origin = (left, index // across * pitch_y + _TOP + 0.3)
+        left = (width - grids_width) / 2 + sum(pitches[: index % across])
+        top, pitch = index // across * pitch_y, pitches[index % across]
+        margin = (pitch - _LEFT - widths[index]) / 2  # centres a narrow panel
+        origin = (left + _LEFT + 0.4 + margin, top + _TOP + 0.3)
         _draw(axes, letters, panel, origin, inches, axis_names=down == 1 and inches > 0.33)
+        boxes.append((left + 0.1, top, left + 0.1 + pitch, top + pitch_y))
+    below = down * pitch_y + key_height
+    if key:
+        _draw_key(axes, letters, key, (width / 2, below - key_height / 2), inches)
+        boxes.append(((width - key_width) / 2, below - key_height, (width + key_width) / 2, below))
     for index, line in enumerate(lines):
-        y = down * pitch_y + (0.13 + 0.2 * index) / inches
-        letters.write((width / 2, y), line, 9, "#444444")
+        letters.write((width / 2, below + (0.13 + 0.2 * index) / inches), line, 9, "#444444")
     letters.draw(axes)
-    return Picture.of(figure, alt, {panel.title: panel.values for panel in panels})
+    pieces = tuple((a / width, b / height, c / width, d / height) for a, b, c, d in boxes)
+    picture = Picture.of(figure, alt, {panel.title: panel.values for panel in panels})
+    return replace(picture, _pieces=pieces, _caption=caption)
 
 
 def grids(
@@ -220,10 +257,11 @@ def grids(
 ) -> Picture:
     """Draw small planes by title: `values` shaded in blue, then `gradients` diverging around 0.
 
-    `axes` says what a row is, and what a column is.
+    `axes` says what a row is, and what a column is. `values` share one scale with `same_scale`, and
+    whenever two of them are called `expected` and `got`.
     """
     panels = [Panel(title, as_small_plane(title, t)) for title, t in (values or {}).items()]
-    if same_scale:
+    if same_scale or is_comparison(values or {}):
         scale = span(*(panel.values for panel in panels))
         panels = [replace(panel, scale=scale) for panel in panels]
     planes = {title: as_small_plane(title, t) for title, t in (gradients or {}).items()}

@@ -1,6 +1,7 @@
 """A finished figure: its pixels, its alt text and the data behind it."""
 
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,9 @@ from torch import Tensor
 # From the Okabe-Ito palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 INK, FAINT = "#1a1a1a", "#666666"
+
+#: Left, top, right and bottom, as fractions of a figure.
+Box = tuple[float, float, float, float]
 
 _SCREEN_DPI = 96
 _SHARPNESS = 1.5  # pixels drawn for each one shown
@@ -58,6 +62,9 @@ class Picture:
     #: The tensor behind each panel, by its title. Tests cannot compare pixels, so assert on these.
     data: dict[str, Tensor]
     width: int
+    #: The pieces that an explorer may wrap onto several lines, and the caption that they leave out.
+    _pieces: tuple[Box, ...] = ()
+    _caption: str = ""
 
     @classmethod
     def of(cls, figure: Figure, alt: str, data: dict[str, Tensor]) -> "Picture":
@@ -72,10 +79,13 @@ class Picture:
         # A palette makes the file a third of the size, and notebooks store their figures.
         return _encoded(_in_256_colours(self._pixels))
 
-    def _show_in(self, image_widget: Any) -> None:
-        # A widget's picture is never stored, so speed counts for more than size.
-        image_widget.value = _encoded(self._pixels, compress_level=1)
-        image_widget.width = self.width
+    def _in_pieces(self) -> Iterator[tuple[bytes, int]]:
+        """Yield each piece as a PNG, with its width on the screen."""
+        width, height = self._pixels.size
+        for left, top, right, bottom in self._pieces or [(0, 0, 1, 1)]:
+            piece = self._pixels.crop((left * width, top * height, right * width, bottom * height))
+            # A widget's picture is never stored, so speed counts for more than size.
+            yield _encoded(piece, compress_level=1), round(piece.width / _SHARPNESS)
 
     def save(self, path: str | Path) -> None:
         """Write the figure as a PNG file."""

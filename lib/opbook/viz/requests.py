@@ -77,8 +77,7 @@ def coalescing(launch: Launch, array: str, kind: str | None = None, request: int
         f"It moves {_plural(len(sectors), 'sector')} of 32 bytes, and uses {len(wanted)} of those "
         f"{moved} bytes ({len(wanted) / moved:.0%})."
     )
-    sketch.write((sketch.width / 2, 7.4), caption, 9, "#444444")
-    return sketch.finish(f"{_title(lanes)}. {caption}", {"sectors": torch.tensor(sectors)})
+    return sketch.finish(f"{_title(lanes)}. {caption}", {"sectors": torch.tensor(sectors)}, caption)
 
 
 def banks(launch: Launch, array: str, kind: str | None = None, request: int = 0) -> Picture:
@@ -120,5 +119,4 @@ def banks(launch: Launch, array: str, kind: str | None = None, request: int = 0)
         f"It takes {_plural(len(passes), 'pass')}, with {_plural(extra, 'bank conflict')}. "
         "A box shows the lane that is served."
     )
-    sketch.write((sketch.width / 2, 3 + down * len(passes)), caption, 9, "#444444")
-    return sketch.finish(f"{_title(lanes)}. {caption}", {"passes": served_words})
+    return sketch.finish(f"{_title(lanes)}. {caption}", {"passes": served_words}, caption)

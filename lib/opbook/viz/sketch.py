@@ -1,5 +1,7 @@
 """Boxes, lines and words on a blank sheet, for figures that are not grids of numbers."""
 
+from dataclasses import replace
+
 from matplotlib.collections import LineCollection, PolyCollection
 from torch import Tensor
 
@@ -35,7 +37,8 @@ class Sketch:
         x = min(max(centre[0], half + 0.2), self.width - half - 0.2)
         self._letters.write((x, centre[1]), text, points, colour, widest=self.width - 0.4)
 
-    def finish(self, alt: str, data: dict[str, Tensor]) -> Picture:
+    def finish(self, alt: str, data: dict[str, Tensor], caption: str = "") -> Picture:
+        self.write((self.width / 2, self._height - 0.7), caption, 9, "#444444")
         figure = new_figure(self.width * self._inches, self._height * self._inches)
         axes = figure.add_axes((0, 0, 1, 1), xlim=(0, self.width), ylim=(self._height, 0))
         axes.set_axis_off()
@@ -45,4 +48,5 @@ class Sketch:
             ends, colours = zip(*self._lines, strict=True)
             axes.add_collection(LineCollection(ends, colors=colours, linewidths=0.9))
         self._letters.draw(axes)
-        return Picture.of(figure, alt, data)
+        above_caption = (0, 0, 1, 1 - 1.2 * bool(caption) / self._height)
+        return replace(Picture.of(figure, alt, data), _pieces=(above_caption,), _caption=caption)

@@ -13,6 +13,7 @@ from opbook.viz.panels import Cell, Panel, draw
 from opbook.viz.picture import Picture
 
 _MOST_ROWS, _MOST_COLUMNS = 16, 32
+_PANEL_INCHES = 5  # what a narrow window has room for
 # Tints of the Okabe-Ito palette, light enough to print on.
 _TINTS = ("#A9D3EE", "#F8D48A", "#9BDCC8", "#F3B996", "#E6BFD6", "#F7F19E")
 _READ, _WRITTEN, _BOTH, _EARLIER, _MANY = "#F8D48A", "#7DBBE3", "#9BDCC8", "#D5E0E8", "#C4C4C4"
@@ -72,19 +73,37 @@ def _chosen(launch: Launch, arrays: Sequence[str]) -> dict[str, _Sheet]:
     return {name: _Sheet(launch.arrays[name]) for name in arrays or launch.arrays}
 
 
-def _finish(panels: list[Panel], sheets: Iterable[_Sheet], title: str, caption: str) -> Picture:
+def _finish(
+    panels: list[Panel],
+    sheets: Iterable[_Sheet],
+    title: str,
+    caption: str,
+    key: dict[str, str] | None = None,
+) -> Picture:
     if any(sheet.is_cut for sheet in sheets):
         caption += f"\nOnly the first {_MOST_ROWS} rows and {_MOST_COLUMNS} columns are shown."
     widest = max((panel.values.shape[1] for panel in panels), default=1)
     per_row = 3 if len(panels) in (5, 6, 9) else 4
     per_row = max(min(per_row, (_MOST_COLUMNS + 2) // (widest + 1)), 1)
-    return draw(panels, f"{title}. {' '.join(caption.split())}", caption, per_row)
+    cell_inches = max(_PANEL_INCHES / (widest + 1), 0.3)
+    return draw(panels, f"{title}. {' '.join(caption.split())}", caption, per_row, key, cell_inches)
+
+
+def _key(noun: str, groups: set[int], has_shared_cells: bool) -> dict[str, str]:
+    """Name the blocks or warps that have each colour. The colours repeat."""
+    key = {}
+    for index, tint in enumerate(_TINTS):
+        if own := sorted(group for group in groups if group % len(_TINTS) == index):
+            listed = ", ".join(map(str, own[:2])) + "…" * (len(own) > 2)
+            key[f"{noun}{'s' * (len(own) > 1)} {listed}"] = tint
+    return key | ({f"several {noun}s": _MANY} if has_shared_cells else {})
 
 
 def owners(launch: Launch, *arrays: str) -> Picture:
     """Draw which thread reads and writes each cell, of the named arrays or of all."""
     sheets, panels = _chosen(launch, arrays), []
     has_blocks = math.prod(launch.grid) > 1
+    coloured: set[int] = set()
     for name, sheet in sheets.items():
         for kind, noun in _NOUNS.items():
             block = 0 if launch.arrays[name].space == "shared" else None
@@ -94,12 +113,14 @@ def owners(launch: Launch, *arrays: str) -> Picture:
                 for cell, who in threads.items():
                     groups = {block if has_blocks else thread // 32 for block, thread in who}
                     fills[cell] = _TINTS[min(groups) % len(_TINTS)] if len(groups) == 1 else _MANY
+                    coloured |= groups if len(groups) == 1 else set()
                 panels.append(sheet.panel(f"{noun} {name}", threads, fills))
-    groups_are = "blocks" if has_blocks else "warps"
-    caption = f"Each cell shows its thread's number in the block. Colours are {groups_are}."
+    group = "block" if has_blocks else "warp"
+    key = _key(group, coloured, any(_MANY in panel.fills.values() for panel in panels))
+    caption = f"Each cell shows its thread's number in the block. Colours are {group}s."
     if any("×" in label for panel in panels for label in panel.labels.values()):
         caption += "\n×2 means two threads."
-    return _finish(panels, sheets.values(), f"The threads of {launch.kernel}", caption)
+    return _finish(panels, sheets.values(), f"The threads of {launch.kernel}", caption, key)
 
 
 def _phase_panel(launch: Launch, name: str, sheet: _Sheet, phase: int, block: int) -> Panel:

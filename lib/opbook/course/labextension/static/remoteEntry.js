@@ -2,6 +2,27 @@
 (() => {
   const CPP = "text/x-c++src";
   const IS_CPP = /^\s*%%(cpp\b|cuda\b|writefile .*\.(cpp|cu|cuh|h)[ \t]*(\n|$))/;
+  const ENDED = ["restarting", "autorestarting", "terminating", "dead"];
+  // The second rule is for a saved widget, of which only an error is left when its kernel is gone.
+  const STYLE = `
+    .opbook-explorer[data-ended]::before,
+    .jp-OutputArea-output.jupyter-widgets:not(:has(*))::after {
+      content: "The kernel has restarted or ended. Run this cell again, after the cells above it.";
+      display: block;
+      padding: 6px 10px;
+      color: var(--jp-ui-font-color0);
+      border-left: 4px solid var(--jp-warn-color1);
+      background: var(--jp-layout-color2);
+      font: var(--jp-content-font-size1) var(--jp-content-font-family);
+    }
+    .opbook-explorer[data-ended] > * { opacity: 0.4; }
+    .opbook-explorer[data-ended] .jupyter-widgets-disconnected::before { display: none; }
+    .opbook-explorer { container-type: inline-size; }
+    @container (width < 680px) {
+      .opbook-explorer .widget-gridbox { --opbook-field: 40px; }
+      .opbook-explorer .widget-gridbox .widget-text input { padding: 0 2px; appearance: textfield; }
+      .opbook-explorer .widget-gridbox input::-webkit-inner-spin-button { display: none; }
+    }`;
   const followed = new WeakSet();
 
   function once(thing, action) {
@@ -27,7 +48,42 @@
     if (alt) image.alt = alt;
   }
 
-  function follow(notebook) {
+  // Outside a text field the notebook takes keys for commands: "m" makes the cell Markdown.
+  function keepKeys({ target }) {
+    if (target.closest(".opbook-explorer")) target.dataset.lmSuppressShortcuts = "true";
+  }
+
+  function endExplorers(notebook) {
+    for (const cell of notebook.widgets) {
+      for (const explorer of cell.outputArea?.node.querySelectorAll(".opbook-explorer") ?? []) {
+        explorer.dataset.ended = "";
+        for (const part of explorer.children) part.inert = true;
+      }
+    }
+  }
+
+  // A check's request carries the cells' text, so that it notices an answer that was not run.
+  function sendCellsWithChecks(notebook, kernel) {
+    const send = kernel.requestExecute.bind(kernel);
+    kernel.requestExecute = (content, disposeOnDone, metadata) => {
+      if (!metadata?.nbgrader?.grade) return send(content, disposeOnDone, metadata);
+      const code = [...notebook.model.cells].filter((cell) => cell.type === "code");
+      const cells = code.map((cell) => cell.sharedModel.getSource());
+      return send(content, disposeOnDone, { ...metadata, opbook: { cells } });
+    };
+  }
+
+  function followKernel(notebook, context) {
+    const meet = () => {
+      const kernel = context.session?.kernel;
+      if (kernel) once(kernel, () => sendCellsWithChecks(notebook, kernel));
+    };
+    context.kernelChanged.connect(() => (endExplorers(notebook), meet()));
+    context.statusChanged.connect((_, status) => ENDED.includes(status) && endExplorers(notebook));
+    meet();
+  }
+
+  function follow(notebook, context) {
     const highlightAll = () => {
       for (const cell of notebook.model?.cells ?? []) {
         if (cell.type === "code") once(cell, () => highlight(notebook, cell));
@@ -37,15 +93,18 @@
     highlightAll();
     notebook.node.addEventListener("load", (event) => describe(notebook, event.target), true);
     for (const image of notebook.node.querySelectorAll("img")) describe(notebook, image);
+    notebook.node.addEventListener("focusin", keepKeys);
+    followKernel(notebook, context);
   }
 
   const plugin = {
     id: "opbook:lessons",
     autoStart: true,
     activate(app) {
+      document.head.appendChild(document.createElement("style")).textContent = STYLE;
       const followAll = () => {
-        for (const { content } of app.shell.widgets("main")) {
-          if (content?.model?.cells) once(content, () => follow(content));
+        for (const { content, context } of app.shell.widgets("main")) {
+          if (content?.model?.cells) once(content, () => follow(content, context.sessionContext));
         }
       };
       app.shell.currentChanged?.connect(followAll);
