@@ -33,6 +33,14 @@ _HOOKS = {
     r"_ZSt21__glibcxx_assert_failPKciS0_S0_": "glibcxx_assert_fail",
 }
 _CUDA_HOOKS = {**_HOOKS, "printf": "printf"}
+# With these, memory is allocated or freed where no hook sees it, or kept outside the library.
+_UNSEEN_MEMORY = re.compile(
+    r"free|realloc(array)?|_Zd[la]Pv\w*|\w*(align_val_t|aligned_alloc|memalign|mmap)\w*"
+    r"|_*get(line|delim)|setv?buf|putenv|pthread_setspecific|__cxa_thread_atexit|_tlv_atexit"
+    r"|_ZN?St(?!\w*(error|argument|range)C[12]E)"
+    r"\w*(basic_string|stringbuf|filesystem|rdbuf|locale)\w*"
+)
+LOOP = re.compile(r"\b(for|while|do)\b")
 _CALL = re.compile(rf"(\s+(?:callq?|bl)\s+\*?){_C_PREFIX}(\w+)(.*)")
 _LABEL = re.compile(r"\w+:")
 _FILE = re.compile(r'\s+\.file\s+(\d+)((?:\s+"(?:\\.|[^"\\])*")+)')
@@ -65,6 +73,14 @@ def _redirected(lines: list[str], is_cuda: bool) -> Iterator[str]:
         elif "tsan_init" in line:  # gcc's constructor jumps to it, and may list it
             line = line.replace("__tsan_init", "opbook_hook_nothing")
         yield line
+
+
+def _hooks_see_all_memory(lines: list[str]) -> bool:
+    code = "\n".join(line for line in lines if not re.match(r"\s*\.(file|asci|string)", line))
+    symbols = set(re.findall(rf"(?<![\w.]){_C_PREFIX}(\w+)", code))
+    foreign = symbols - set(re.findall(rf"(?m)^{_C_PREFIX}(\w+):", code))
+    foreign -= set(re.findall(rf"\.(?:set|weak)\s+{_C_PREFIX}(\w+)", code))
+    return not any(map(_UNSEEN_MEMORY.fullmatch, foreign))
 
 
 def _user_lines(preprocessed: str, folder: Path) -> dict[Place, str]:
@@ -130,17 +146,19 @@ def instrument(assembly: str, preprocessed: str, source: Path, main: Path) -> st
     lines, rows = _labelled(_redirected(assembly.split("\n"), is_cuda), main.parent, known)
     main = _resolved(main)
     used = {row for row in rows if isinstance(row, tuple)}
+    used |= {place for place, text in known.items() if LOOP.search(text)}
     places = sorted(used, key=lambda place: (place[0] != main, place))[:_MOST_PLACES]
     numbers: dict[Place | int, int] = {place: number for number, place in enumerate(places, 1)}
     numbers[_END_OF_FUNCTION] = _END_OF_FUNCTION
 
     described = [
-        [file.name, line, text, known[file, line] if "[" in known[file, line] else ""]
+        [file.name, line, text, known[file, line]]
         for (file, line), text in zip(places, _as_written(places), strict=True)
     ]
     description = json.dumps({"is_cuda": is_cuda, "main": main.name, "places": described})
-    lines += [".data", ".p2align 3", f".globl {_C_PREFIX}opbook_lines", f"{_C_PREFIX}opbook_lines:"]
-    lines.append(f".quad {sum(file == main for file, _ in places)}, {len(rows)}")
-    lines += [f".quad {_LOCAL}opbook_{i}, {numbers.get(row, 0)}" for i, row in enumerate(rows)]
-    lines += [f".globl {_C_PREFIX}opbook_description", f"{_C_PREFIX}opbook_description:"]
-    return "\n".join([*lines, f".asciz {json.dumps(description)}", ""])
+    main_places, sees_all = sum(file == main for file, _ in places), _hooks_see_all_memory(lines)
+    data = [".data", ".p2align 3", f".globl {_C_PREFIX}opbook_lines", f"{_C_PREFIX}opbook_lines:"]
+    data.append(f".quad {main_places}, {sees_all:d}, {len(rows)}")
+    data += [f".quad {_LOCAL}opbook_{i}, {numbers.get(row, 0)}" for i, row in enumerate(rows)]
+    data += [f".globl {_C_PREFIX}opbook_description", f"{_C_PREFIX}opbook_description:"]
+    return "\n".join([*data, f".asciz {json.dumps(description)}", ".text", *lines, ""])

@@ -49,9 +49,10 @@ _STRICT_ARRAYS = "-fstrict-flex-arrays=3"
 
 def _hook_flags(compiler: Compiler, is_cuda: bool) -> list[str]:
     flags = [*_FOR_THE_RUNTIME, *(_CLANG_HOOKS if compiler.is_clang else _GCC_HOOKS)]
+    steps = "bb,trace-pc,no-prune" if compiler.is_clang else "trace-pc"
+    flags.append(f"-fsanitize-coverage={steps}")
     if is_cuda:
-        steps = "bb,trace-pc,no-prune" if compiler.is_clang else "trace-pc"
-        flags += [f"-fsanitize-coverage={steps}", "-fno-threadsafe-statics"]
+        flags.append("-fno-threadsafe-statics")
     # From version 16 on, clang does not otherwise check an array that ends a struct.
     if compiler.is_clang and compiler.accepts(_STRICT_ARRAYS):
         flags.append(_STRICT_ARRAYS)

@@ -20,8 +20,11 @@ from opbook.sim.arrays import (
     name_thread,
     view_at,
 )
+from opbook.sim.assembly import LOOP
+from opbook.sim.runtime import Outcome
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+_ENDLESS = re.compile(r"\bwhile\s*\(\s*(true|1)\s*\)|\bfor\s*\([^;]*;\s*;")
 
 
 class KernelFault(RuntimeError):
@@ -97,6 +100,29 @@ def _subscripted_name(line: Line | None, column: int) -> str:
     return found[1] if found else "an array"
 
 
+def _head_of_loop(lines: Sequence[Line | None], place: int) -> int:
+    """A loop's head may take no step of its own, so it is found by the indentation."""
+    line = lines[place]
+    if line is None:
+        return place
+    is_head, depth = LOOP.search(line.compiled), _indentation(line)
+    for earlier in range(place - 1, 0, -1):
+        before = lines[earlier]
+        if before is None or before.file != line.file or depth == 0:
+            break
+        if is_head:  # of an inner loop, if it is the first line of a `while (true)`
+            is_outer = _indentation(before) < depth and _ENDLESS.search(before.compiled)
+            return earlier if is_outer else place
+        if _indentation(before) < depth and LOOP.search(before.compiled):
+            return earlier
+        depth = min(depth, _indentation(before))
+    return place
+
+
+def _indentation(line: Line) -> int:
+    return len(line.compiled) - len(line.compiled.lstrip())
+
+
 def unwrapped(index: int) -> int | None:
     """Return the small negative number that this index is when it is not unsigned, if any."""
     return index - 2**32 if 2**32 - 2**20 < index < 2**32 else None
@@ -105,10 +131,16 @@ def unwrapped(index: int) -> int | None:
 class _Report:
     """One fault, as the runtime describes it."""
 
-    def __init__(self, text: str, lines: Sequence[Line | None], arguments: Arguments) -> None:
-        self._facts: dict[str, Any] = json.loads(text)
-        self._lines = lines
+    def __init__(
+        self, outcome: Outcome, lines: Sequence[Line | None], arguments: Arguments
+    ) -> None:
+        self._facts: dict[str, Any] = json.loads(outcome.fault)
+        self._lines, self._outcome = lines, outcome
         self.kind: str = self._facts["kind"]
+        if self.kind == "runaway":
+            inner, culprit = self._facts["inner_place"], self._facts["culprit"]
+            self._facts["inner_place"] = head = _head_of_loop(lines, inner)
+            culprit[0] = head if culprit[0] == inner else culprit[0]
         self.sizes = tuple(self._facts["grid_size"]), tuple(self._facts["block_size"])
         self.line, self.block, self.thread = self._party("culprit")
         self.other_line, self.other_block, self.other_thread = self._party("other")
@@ -207,6 +239,14 @@ class _Report:
             "thread that has not left by `return` must come to the same barrier."
         )
 
+    def _runaway(self, who: str) -> str:
+        limit = self._facts.get("limit", "idle" if self._outcome.was_idle else None)
+        reason = f": {limits.explain(limit)}" if limit else ""
+        return (
+            f"{who} seems never to leave this loop, and was stopped after "
+            f"{self._outcome.seconds:.1f} s{reason}."
+        )
+
     def sentence(self) -> str:
         facts, who, array = self._facts, self._who(self.block, self.thread), self.array
         if self.kind in ("launch", "limit"):
@@ -215,8 +255,7 @@ class _Report:
             return f"{who} {facts['text']}." if "culprit" in facts else f"{facts['text']}."
         if array is None:
             if self.kind == "runaway":
-                reason = f": {limits.explain('steps')}" * ("limit" in facts)
-                return f"{who} seems never to leave this loop{reason}."
+                return self._runaway(who)
             if self.kind == "stack-overflow":
                 return (
                     f"{who} runs out of stack: look for endless recursion, or a huge local array."
@@ -266,7 +305,7 @@ class _Report:
 
 
 def read_fault(
-    text: str, lines: Sequence[Line | None], main: str, arguments: Arguments
+    outcome: Outcome, lines: Sequence[Line | None], main: str, arguments: Arguments
 ) -> KernelFault:
     """Turn the runtime's JSON into an exception. `lines` is indexed by the runtime's places."""
-    return _Report(text, lines, arguments).fault(main)
+    return _Report(outcome, lines, arguments).fault(main)

@@ -11,19 +11,23 @@ MOST_ELEMENTS = 2**25
 #: Checked C++ has no race check, so only the copy of its tensors counts.
 MOST_CPP_ELEMENTS = 2**28
 MOST_BUFFERS = 120
-#: As on a GPU, where printf's buffer has this size.
-MOST_PRINTED_BYTES = 2**20
 MOST_TRACED_THREADS, MOST_ACCESSES = 2**20, 2**22
 
 _STEPS = "OPBOOK_MOST_STEPS"
+_DEFAULT_STEPS, _IDLE_SECONDS = 2**27, 20
 
 
 def most_steps() -> int:
     """How many basic blocks one block of threads may run without reaching new global memory."""
-    text = os.environ.get(_STEPS, str(2**27))
+    text = os.environ.get(_STEPS, str(_DEFAULT_STEPS))
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**63):
         raise ValueError(f"{_STEPS} must be a positive integer, but is {text!r}")
     return int(text)
+
+
+def most_idle_seconds() -> float:
+    """The same in CPU time, for checked C++ and for slow steps. It follows the number of steps."""
+    return max(_IDLE_SECONDS * most_steps() / _DEFAULT_STEPS, 1)
 
 
 def explain(limit: str) -> str:
@@ -41,4 +45,6 @@ def explain(limit: str) -> str:
         "logged": f"a traced block may take at most {2**24:,} steps between barriers. {smaller}",
         "steps": f"its block has taken {most_steps():,} steps without reaching new global memory. "
         f"If the loop does end, raise {_STEPS}",
+        "idle": f"it has computed for {most_idle_seconds():.3g} s without going farther into a "
+        f"tensor. If the loop does end, raise {_STEPS} above {most_steps():,}, or use a fast build",
     }[limit]

@@ -4,10 +4,12 @@ import ctypes
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from torch import Tensor
 
+from opbook._output import CALL_BYTES, call_allowance, capped, may_print, sink_of
 from opbook.sim import limits, runtime, tracing
 from opbook.sim.arrays import Arguments, Line
 from opbook.sim.faults import KernelFault, read_fault
@@ -22,7 +24,7 @@ class Program:
 
     def __init__(self, path: str) -> None:
         engine = runtime.load()
-        self.library = ctypes.CDLL(path)
+        self.library, self._may_print = ctypes.CDLL(path), may_print(path)
         description = json.loads(ctypes.string_at(_address_of(self.library, "opbook_description")))
         self._is_cuda, self._main = description["is_cuda"], description["main"]
         self._lines = [None, *(Line(*place) for place in description["places"])]
@@ -46,8 +48,8 @@ class Program:
             most_shared_bytes=limits.MOST_SHARED_BYTES,
             most_threads=limits.MOST_THREADS,
             most_elements=most_elements,
-            most_steps=limits.most_steps(),
-            most_printed_bytes=limits.MOST_PRINTED_BYTES,
+            most_steps=limits.most_steps() if self._is_cuda else 2**63 - 1,
+            most_printed_bytes=CALL_BYTES,
             is_traced=bool(traces),
             most_traced_threads=limits.MOST_TRACED_THREADS,
             most_accesses=limits.MOST_ACCESSES - recorded,
@@ -64,19 +66,19 @@ class Program:
         `make_arguments` gets each copy's address by name, and returns up to three pointers. The
         result is the entry's message, which is empty if it returned null.
         """
-        arguments = Arguments(tensors)
-        outcome = runtime.call(
-            self._handle,
-            _address_of(self.library, entry),
-            self._settings(arguments),
-            arguments.buffers,
-            lambda copies: make_arguments(arguments.addresses(copies)),
-        )
+        arguments, allowance = Arguments(tensors), call_allowance()
+        with capped(allowance) if self._may_print else nullcontext():
+            outcome = runtime.call(
+                self._handle,
+                _address_of(self.library, entry),
+                self._settings(arguments),
+                arguments.buffers,
+                lambda copies: make_arguments(arguments.addresses(copies)),
+            )
         if outcome.printed:
-            is_cut = len(outcome.printed.encode()) > limits.MOST_PRINTED_BYTES
-            sys.stdout.write(outcome.printed + "[printf's buffer of 1 MB is full]\n" * is_cut)
+            allowance.spend(outcome.printed.encode(), sink_of(sys.stdout))
         if outcome.launches:
             tracing.record(outcome, self._lines, arguments)
         if outcome.fault:
-            raise read_fault(outcome.fault, self._lines, self._main, arguments)
+            raise read_fault(outcome, self._lines, self._main, arguments)
         return outcome.failure

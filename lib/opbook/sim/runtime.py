@@ -4,11 +4,13 @@ import ctypes
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import NamedTuple
 
+from opbook.sim import limits
 from opbook.toolchain import BuildError, Recipe, build_library
 
 HEADERS = Path(__file__).parent / "include"
@@ -19,6 +21,8 @@ _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+#: When the call that is running began.
+_started: float | None = None
 
 
 class Settings(ctypes.Structure):
@@ -57,6 +61,9 @@ class Outcome(NamedTuple):
     printed: str
     launches: str
     accesses: bytearray
+    seconds: float
+    #: Whether it was stopped for reaching no new memory in a long time.
+    was_idle: bool
 
 
 class Buffer(NamedTuple):
@@ -77,6 +84,8 @@ _SIGNATURES = {
     "place": (c_void_p, c_int, c_void_p, c_size_t, c_size_t, c_size_t),
     "start": (c_bool, c_void_p, c_void_p),
     "wait": (c_bool, c_bool),
+    "progress": (c_int64,),
+    "give_up": (None,),
     "end": (None, c_void_p),
 }
 
@@ -114,6 +123,27 @@ def _see_through(library: ctypes.CDLL) -> None:
             continue
 
 
+def give_up_on_call(least_seconds: float) -> bool:
+    """From another thread: end the call as a runaway, if one has run that long. Say if one has."""
+    started = _started
+    is_long = started is not None and time.monotonic() - started >= least_seconds
+    if is_long:
+        _library().opbook_give_up()
+    return is_long
+
+
+def _wait(library: ctypes.CDLL) -> bool:
+    """Wait for the call's end. Return whether it had to be stopped for getting nowhere."""
+    progress, since, is_idle = None, 0.0, False
+    while not library.opbook_wait(False):
+        if progress != (latest := library.opbook_progress()):
+            progress, since = latest, time.process_time()
+        elif time.process_time() - since > limits.most_idle_seconds():
+            is_idle = True
+            library.opbook_give_up()
+    return is_idle
+
+
 def call(
     program: int,
     entry: int,
@@ -122,6 +152,7 @@ def call(
     make_arguments: Callable[[list[int]], Sequence[int | None]],
 ) -> Outcome:
     """Call `entry` with up to three pointers, which are made from the addresses of the copies."""
+    global _started
     with _lock:
         library, outcome = _library(), _Outcome()
         try:
@@ -132,12 +163,14 @@ def call(
             arguments = (c_void_p * 3)(*make_arguments(copies))
             if not library.opbook_start(entry, arguments):
                 raise MemoryError("the simulator cannot start a thread")
-            while not library.opbook_wait(False):
-                pass
+            _started = time.monotonic()
+            was_idle = _wait(library)
+            seconds = time.monotonic() - _started
         finally:
+            _started = None
             _see_through(library)
             library.opbook_end(ctypes.byref(outcome))
         texts = (outcome.fault, outcome.failure, outcome.printed, outcome.launches)
         fault, failure, printed, launches = ((t or b"").decode(errors="replace") for t in texts)
         accesses = bytearray(ctypes.string_at(outcome.accesses, outcome.access_bytes))
-        return Outcome(fault, failure, printed, launches, accesses)
+        return Outcome(fault, failure, printed, launches, accesses, seconds, was_idle)

@@ -4,13 +4,16 @@ import faulthandler
 import io
 import os
 import pickle
+import re
 import resource
 import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from types import ModuleType
@@ -18,12 +21,18 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from opbook import _output
+from opbook.sim.runtime import give_up_on_call
 from opbook.verification.running import Mishap
+from opbook.verification.stalls import where_stuck
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
 _START_SECONDS = 120
+#: How long a worker whose time is up has to say where it is stuck.
+_GRACE_SECONDS = 4
+_RUNAWAY = re.compile(r"raised KernelFault: (runaway\b.*)", re.DOTALL)
 _FRESH_WORKER = """
 import sys
 from multiprocessing.connection import Connection
@@ -40,20 +49,44 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not torch.accelerator.is_available()
 
 
+def _answer(connection: Connection, run: Callable[[], object], seconds: float) -> None:
+    """Send what `run` returns or, if it takes too long, where it is stuck."""
+    started, thread, may_answer = time.monotonic(), threading.get_ident(), threading.Lock()
+
+    def send(result: object) -> None:
+        if may_answer.acquire(blocking=False):
+            connection.send_bytes(pickle.dumps(result))  # `send` would put tensors in shared memory
+
+    def on_timeout() -> None:
+        # Simulated code then raises with a line of its own. A short call is not the one to blame.
+        if not give_up_on_call(least_seconds=min(seconds / 2, 1)):
+            send(Mishap("hang", f"did not finish in {seconds:g} s{where_stuck(thread)}"))
+
+    timer = threading.Timer(seconds, on_timeout)
+    timer.daemon = True
+    timer.start()
+    result = run()
+    timer.cancel()
+    if isinstance(result, Mishap) and (fault := _RUNAWAY.search(result.text)):
+        result = Mishap("hang", f"did not finish in {time.monotonic() - started:.1f} s: {fault[1]}")
+    _output.flush()
+    send(result)
+
+
 def _serve(connection: Connection, candidate: Callable[[Any], object]) -> None:
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _output.leave_to_parent()
     connection.send(None)
     while True:
         try:
             case, seconds = connection.recv()
         except EOFError:
             return
-        signal.alarm(int(seconds) + 5)  # ends an endless loop even if the caller has died
-        runs = candidate(case)
+        # This ends an endless loop even if the caller has died.
+        signal.alarm(int(seconds) + 2 * _GRACE_SECONDS)
+        _answer(connection, partial(candidate, case), seconds)
         signal.alarm(0)
-        sys.stdout.flush()
-        connection.send_bytes(pickle.dumps(runs))  # `send` would put tensors in shared memory
 
 
 def serve_pickled(connection: Connection) -> None:
@@ -87,7 +120,10 @@ def pickle_by_value(anything: object) -> bytes:
 
 
 class Isolated(Generic[_Job, _Result]):
-    """Calls a function in a worker process, and starts another when that one is lost."""
+    """Calls a function in a worker process, and starts another when that one is lost.
+
+    What all its workers print is passed on, up to one allowance.
+    """
 
     def __init__(
         self, candidate: Callable[[_Job], _Result | Mishap], seconds: float, on_gpu: bool = False
@@ -95,21 +131,24 @@ class Isolated(Generic[_Job, _Result]):
         self.seconds = seconds
         self._candidate, self._on_gpu = candidate, on_gpu
         self._worker: tuple[Connection, int, Callable[[], int]] | None = None
+        self._allowance = _output.check_allowance()
+        self._relay: _output.Relay
 
     def __call__(self, case: _Job) -> _Result | Mishap:
         connection = self._worker[0] if self._worker else self._start()
         try:
             connection.send((case, self.seconds))
-            if not connection.poll(self.seconds):
+            if not self._relay.run_until(connection, waited := self.seconds + _GRACE_SECONDS):
                 self.close()
-                return Mishap("hang", f"did not finish in {self.seconds:g} s")
+                return Mishap("hang", f"did not finish in {waited:g} s")
             runs: _Result | Mishap = pickle.loads(connection.recv_bytes())
         except (EOFError, OSError):
             status = self.close()
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             return Mishap("crash", f"ended its process with {how}")
-        if isinstance(runs, Mishap) and self._on_gpu:
-            self.close()  # after a fault on the GPU, every later call in that process fails too
+        # After a fault on the GPU, every later call in that process fails too.
+        if isinstance(runs, Mishap) and (runs.kind == "hang" or self._on_gpu):
+            self.close()
         return runs
 
     def close(self) -> int:
@@ -119,14 +158,23 @@ class Isolated(Generic[_Job, _Result]):
         (connection, pid, wait), self._worker = self._worker, None
         os.kill(pid, signal.SIGKILL)
         connection.close()
-        return wait()
+        status = wait()
+        self._relay.close()
+        return status
 
     def _start(self) -> Connection:
         ours, theirs = Pipe()
-        with theirs:
-            self._fork(ours, theirs) if can_fork() else self._spawn(ours, theirs)
+        sinks = [_output.sink_of(sys.stdout), _output.sink_of(sys.stderr)]
+        self._relay = _output.Relay(self._allowance, sinks)
         try:
-            problem = ours.recv() if ours.poll(_START_SECONDS) else "it did not start in time"
+            with theirs:
+                self._fork(ours, theirs) if can_fork() else self._spawn(ours, theirs)
+        finally:
+            if self._worker is None:
+                self._relay.close()
+        try:
+            has_started = self._relay.run_until(ours, _START_SECONDS)
+            problem = ours.recv() if has_started else "it did not start in time"
         except (EOFError, OSError):
             problem = "it ended while starting"
         if problem:
@@ -134,7 +182,7 @@ class Isolated(Generic[_Job, _Result]):
         return ours
 
     def _fork(self, ours: Connection, theirs: Connection) -> None:
-        sys.stdout.flush()
+        _output.flush()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # about threads, dealt with below
             pid = os.fork()
@@ -143,6 +191,7 @@ class Isolated(Generic[_Job, _Result]):
             return
         try:
             ours.close()
+            self._relay.redirect()
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             # OpenMP's pool belongs to a thread, and this one's did not survive the fork. It would
             # wait for it forever. A new thread gets a new pool.
@@ -160,7 +209,14 @@ class Isolated(Generic[_Job, _Result]):
                 f"isolate=True needs cloudpickle here, and a candidate that it can pickle: {error}"
             ) from error
         command = [sys.executable, "-c", _FRESH_WORKER, str(theirs.fileno())]
-        process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+        stdout, stderr = self._relay.writers
+        process = subprocess.Popen(
+            command,
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+        )
         self._worker = ours, process.pid, process.wait
         theirs.close()
         ours.send([str(Path(folder).absolute()) for folder in sys.path])

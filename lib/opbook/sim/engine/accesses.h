@@ -60,10 +60,12 @@ __attribute__((noinline)) inline void check_host_access(uintptr_t address, size_
   }
   if (!memory.spans(address) && address >= kNullBytes)
     return heap.check(address, size, kind, caller);
-  const Array& array = array_at(address, size, kind, caller);
+  Array& array = array_at(address, size, kind, caller);
   if (!array.host_may_touch) {
     Fault("bad-pointer").at(caller).touching(array, address, size, kind).raise();
   }
+  if (address < array.lowest) array.lowest = address, ++call.host_progress;
+  if (address > array.highest) array.highest = address, ++call.host_progress;
 }
 
 // nvcc adds up a kernel's shared arrays when it compiles. Here they are met one by one.

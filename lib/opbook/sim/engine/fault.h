@@ -33,9 +33,12 @@ class Fault {
 
   // The thread at fault, which is the running one unless it is given.
   OPBOOK_COLD Fault& at(Caller caller, const Thread* thread = call.thread) {
-    fault_json.number("inner_place", call.program->place_of(caller, false));
-    return party("culprit", call.program->place_of(caller),
-                 thread ? int64_t{launch.first_thread} + thread->number : -1);
+    return at(call.program->place_of(caller, false), call.program->place_of(caller),
+              thread ? int64_t{launch.first_thread} + thread->number : -1);
+  }
+  OPBOOK_COLD Fault& at(Place inner, Place place, int64_t thread) {
+    fault_json.number("inner_place", inner);
+    return party("culprit", place, thread);
   }
 
   // The other side of a race or a disagreement. `thread` is counted over the grid.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fault.h"
+#include "leaks.h"
 
 namespace opbook::sim {
 
@@ -14,9 +15,10 @@ class Heap {
     char* data = bytes < SIZE_MAX / 2 ? static_cast<char*>(std::malloc(bytes + kMargin)) : nullptr;
     if (!data) return nullptr;
     std::memset(data, fill, bytes);
+    const Lock lock(is_locked_);
+    ledger_.add(data, bytes, caller);
     if (!is_simulated()) return data;
     std::memset(data + bytes, kMark, kMargin);
-    const Lock lock(is_locked_);
     for (Block& stale : blocks_) {
       if (stale.data < data + bytes + kMargin && data < stale.data + stale.bytes + kMargin)
         stale = {};
@@ -32,6 +34,7 @@ class Heap {
     Block before = {};
     {
       const Lock lock(is_locked_);
+      ledger_.remove(data);
       if (Block* block = find(data)) {
         before = *block;
         block->is_freed = true;
@@ -44,12 +47,13 @@ class Heap {
     }
   }
 
-  void* resize(void* data, size_t bytes) {
-    {
-      const Lock lock(is_locked_);
-      if (Block* block = find(data)) *block = {};
-    }
-    return std::realloc(data, bytes);
+  void* resize(void* data, size_t bytes, Caller caller) {
+    const Lock lock(is_locked_);
+    if (Block* block = find(data)) *block = {};
+    ledger_.remove(data);
+    void* moved = std::realloc(data, bytes);
+    if (moved) ledger_.add(moved, bytes, caller);
+    return moved;
   }
 
   void check(uintptr_t address, size_t size, Kind kind, Caller caller) {
@@ -76,6 +80,10 @@ class Heap {
   void end_call(bool was_cut_short) {
     if (was_cut_short) is_locked_ = false;  // perhaps while it held the lock
     const Lock lock(is_locked_);
+    if (was_cut_short && !call.has_own_threads && call.program->hooks_see_all_memory) {
+      ledger_.free_lost_blocks();
+    }
+    ledger_.end_call();
     for (Block& block : blocks_) forget(block);
     next_ = 0;
   }
@@ -112,6 +120,7 @@ class Heap {
   }
 
   Block blocks_[kRemembered] = {};
+  Ledger ledger_;
   size_t next_ = 0;
   bool is_locked_ = false;
 };

@@ -182,7 +182,9 @@ OPBOOK_HOOK void* opbook_hook_new(size_t bytes) {
   if (void* data = allocate("new", bytes, OPBOOK_CALLER)) return data;
   throw std::bad_alloc();
 }
-OPBOOK_HOOK void* opbook_hook_realloc(void* data, size_t bytes) { return heap.resize(data, bytes); }
+OPBOOK_HOOK void* opbook_hook_realloc(void* data, size_t bytes) {
+  return heap.resize(data, bytes, OPBOOK_CALLER);
+}
 OPBOOK_HOOK void opbook_hook_free(void* data) { heap.release(data, OPBOOK_CALLER); }
 
 // For CUDA only.

@@ -21,10 +21,11 @@ struct Array {
   Space space = Space::global;
   Layout layout = {};
   bool host_may_touch = false;
-  Caller declared_by = {};   // for a variable of a program
-  Place allocated_at = 0;    // for cudaMalloc's memory
-  void* original = nullptr;  // for a copy of tensors: where they are,
-  int tensors = -1;          // and Python's number for them
+  uintptr_t lowest = UINTPTR_MAX, highest = 0;  // of the addresses that the host has touched
+  Caller declared_by = {};                      // for a variable of a program
+  Place allocated_at = 0;                       // for cudaMalloc's memory
+  void* original = nullptr;                     // for a copy of tensors: where they are,
+  int tensors = -1;                             // and Python's number for them
 
   // What the race check remembers of each `granule` bytes, once a kernel has used the array.
   History* history = nullptr;

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace opbook::sim {
@@ -25,23 +26,27 @@ struct Caller {
 // The number of a (file, line). 0 is a system header's line, and the main source's lines come next.
 using Place = uint16_t;
 
-// The table that assembly.py appends.
+// The table that assembly.py puts before all of a library's variables.
 struct LineTable {
   static constexpr int64_t kEndOfFunction = -1;
   struct Row {
     uintptr_t address;
     int64_t place;
   };
-  int64_t main_places, count;
+  int64_t main_places, hooks_see_all_memory, count;
   const Row* rows() const { return reinterpret_cast<const Row*>(this + 1); }
 };
 
 class Program {
  public:
-  const bool is_cuda;
+  const bool is_cuda, hooks_see_all_memory;
 
   Program(const LineTable& table, bool is_cuda)
-      : is_cuda(is_cuda), main_places_(table.main_places), image_(image_of(&table)) {
+      : is_cuda(is_cuda),
+        hooks_see_all_memory(table.hooks_see_all_memory),
+        main_places_(table.main_places),
+        table_(&table),
+        image_(image_of(&table)) {
     const LineTable::Row* rows = table.rows();
     uintptr_t end = 0;
     for (int64_t row = 0; row < table.count; ++row) {
@@ -79,6 +84,15 @@ class Program {
     return hash;
   }
 
+  // Where the library's variables start, and their bytes.
+  std::pair<uintptr_t, size_t> statics() const {
+    constexpr uintptr_t kPage = 4096;
+    const auto start = reinterpret_cast<uintptr_t>(table_);
+    uintptr_t end = (start / kPage + 1) * kPage;
+    while (image_of(reinterpret_cast<void*>(end)) == image_) end += kPage;
+    return {start, end - start};
+  }
+
   // Literals and statics. dladdr is slow, so the range that it has confirmed is kept.
   bool owns_data(uintptr_t address) {
     if (address >= data_low_ && address <= data_high_) return true;
@@ -95,7 +109,7 @@ class Program {
   }
 
   const int64_t main_places_;
-  const void* const image_;
+  const void *const table_, *const image_;
   uintptr_t code_ = UINTPTR_MAX, data_low_ = UINTPTR_MAX, data_high_ = 0;
   std::vector<Place> places_;  // for each byte of code
 };

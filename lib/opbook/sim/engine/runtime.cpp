@@ -78,6 +78,7 @@ char* opbook_demangle(const char* name) { return abi::__cxa_demangle(name, 0, 0,
 void opbook_begin(Program* program, const Settings* settings) {
   call = {.program = program, .settings = *settings};
   launch = {.number = launch.number};
+  runaway = {};
   dynamic_shared->bytes = 0;
   has_failed = has_returned = false;
   fault_json.clear(), failure.clear(), printed.clear();
@@ -118,12 +119,19 @@ bool opbook_wait(bool cancels) {
   if (cancels && is_running) call.is_cancelled = true;
   while (is_running && pthread_cond_timedwait(&finished, &mutex, &deadline) == 0) continue;
   const bool is_over = !is_running;
-  if (!is_over && call.stack.bytes && (call.is_cancelled || call.program->is_cuda)) {
+  if (!is_over && call.stack.bytes &&
+      (call.is_cancelled || call.is_overdue || call.program->is_cuda)) {
     pthread_kill(worker, kNudge);
   }
   pthread_mutex_unlock(&mutex);
   return is_over;
 }
+
+// A number that changes for as long as the call reaches new memory.
+uint64_t opbook_progress() { return call.progress_at + call.host_progress; }
+
+// Makes the call end soon, as a runaway.
+void opbook_give_up() { call.is_overdue = true; }
 
 void opbook_end(Outcome* outcome) {
   if (entry) restore_signals();

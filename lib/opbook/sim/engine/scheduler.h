@@ -1,7 +1,9 @@
 // Takes turns between the threads of a block. A thread runs until it must wait, or has run long.
 #pragma once
 
-#include "fault.h"
+#include <algorithm>
+
+#include "runaway.h"
 
 namespace opbook::sim {
 
@@ -51,8 +53,15 @@ __attribute__((noinline)) inline void check_progress(Caller caller) {
   constexpr uint64_t kStepsBetweenChecks = 4096, kStepsInATurn = 16384;
   call.next_check = call.steps + kStepsBetweenChecks;
   if (call.is_cancelled) abandon_call();
-  if (call.steps - call.progress_at > static_cast<uint64_t>(call.settings.most_steps)) {
-    Fault("runaway").at(caller).with_text("limit", "steps").raise();
+  // The last steps before the limit are watched one by one.
+  const uint64_t most = call.settings.most_steps;
+  const uint64_t watched = std::min(Runaway::kWatchedSteps, most / 2);
+  if (call.is_overdue || call.steps - call.progress_at > most - watched) {
+    call.next_check = 0;
+    runaway.watch(caller);
+    if (runaway.watched_steps >= watched) runaway.report();
+  } else {
+    runaway = {};
   }
   // A thread may be spinning until another one sets a flag.
   if (call.thread && call.steps - call.resumed_at > kStepsInATurn && !ready.is_empty() &&

@@ -11,12 +11,12 @@ namespace opbook::sim {
 // Ignored by default, so one that comes after its handler has gone does no harm.
 constexpr int kNudge = SIGURG;
 constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, kNudge};
-constexpr int kNudgesToGiveUp = 20;
+constexpr int kNudgesToGiveUp = 20, kNudgesToWatch = 4;
 
 inline struct sigaction earlier_actions[NSIG];
 inline pthread_t worker;
 inline uint64_t steps_at_nudge;
-inline int idle_nudges;
+inline int idle_nudges, overdue_nudges;
 
 inline Caller interrupted_at(const void* context) {
   const auto& machine = static_cast<const ucontext_t*>(context)->uc_mcontext;
@@ -53,7 +53,13 @@ inline void on_nudge(Caller caller) {
   if (call.steps != steps_at_nudge) steps_at_nudge = call.steps, idle_nudges = 0;
   const bool has_waited = ++idle_nudges > kNudgesToGiveUp;
   if (call.is_cancelled && (is_safe || has_waited)) abandon_call();
-  if (is_safe && has_waited) Fault("runaway", true).at(trusted(caller)).raise();
+  // An overdue call with slow steps is reported at its next one, and one with none from here.
+  if (call.is_overdue && ++overdue_nudges > kNudgesToWatch) {
+    runaway.watched_steps = Runaway::kWatchedSteps, call.next_check = 0;
+  }
+  const bool is_stuck = call.is_overdue ? has_waited || (is_safe && idle_nudges > kNudgesToWatch)
+                                        : is_safe && has_waited;
+  if (is_stuck) Fault("runaway", true).at(trusted(caller)).raise();
 }
 
 inline void on_signal(int number, siginfo_t* info, void* context) {
@@ -89,7 +95,7 @@ inline void catch_signals() {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   sigaddset(&action.sa_mask, kNudge);
   for (const int number : kSignals) sigaction(number, &action, &earlier_actions[number]);
-  idle_nudges = 0;
+  idle_nudges = overdue_nudges = 0;
 }
 
 inline void restore_signals() {

@@ -77,9 +77,10 @@ struct Call {
 
   // A step is one basic block.
   uint64_t steps = 0, next_check = 0, progress_at = 0, resumed_at = 0;
+  uint64_t host_progress = 0;  // how often host code has gone farther into an array
 
   // Other system threads touch these.
-  volatile bool is_cancelled = false, has_own_threads = false;
+  volatile bool is_cancelled = false, is_overdue = false, has_own_threads = false;
   bool has_fault = false;
 };
 
