@@ -3,7 +3,7 @@
 import ctypes
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,3 +79,16 @@ class CType:
         if value.layout != torch.strided or value.is_nested or value.is_neg():
             raise ValueError(f"{where} takes a dense tensor whose memory holds its values")
         return value.data_ptr()
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of `opbook_call_<name>` in exports.h."""
+
+    #: The result or the launch's shape, and then each argument, as ctypes objects.
+    slots: Sequence[Any]
+    #: By its parameter's name: each tensor, and the slot that points at it.
+    tensors: Mapping[str, tuple[torch.Tensor, ctypes.c_void_p]]
+
+    def table(self) -> Any:
+        return (ctypes.c_void_p * len(self.slots))(*map(ctypes.addressof, self.slots))

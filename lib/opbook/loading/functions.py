@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opbook.loading.arguments import CType
-from opbook.loading.libraries import Call, Libraries
+from opbook.loading.arguments import Call, CType
+from opbook.loading.libraries import Libraries
 from opbook.loading.signatures import Definition
 from opbook.sim import KernelFault
 

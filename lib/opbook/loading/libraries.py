@@ -4,43 +4,14 @@ import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
-from torch import Tensor
 
-from opbook.loading.signatures import Definition
-from opbook.loading.sources import Built, Source, build_with_exports
+from opbook.loading.arguments import Call
+from opbook.loading.native import Native
+from opbook.loading.sources import Built, Contents, Source, build_with_exports
 from opbook.sim import Program
 from opbook.toolchain import Recipe, build_library
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments of `opbook_call_<name>` in exports.h."""
-
-    #: The result or the launch's shape, and then each argument, as ctypes objects.
-    slots: Sequence[Any]
-    #: By its parameter's name: each tensor, and the slot that points at it.
-    tensors: Mapping[str, tuple[Tensor, ctypes.c_void_p]]
-
-    def table(self) -> Any:
-        return (ctypes.c_void_p * len(self.slots))(*map(ctypes.addressof, self.slots))
-
-
-class Native:
-    """A library that runs as it is, on the CPU or a GPU."""
-
-    def __init__(self, path: str) -> None:
-        self.library = ctypes.CDLL(path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Native, (self.library._name,)
-
-    def run(self, entry: str, call: Call) -> str:
-        function = self.library[entry]
-        function.restype = ctypes.c_char_p
-        return bytes(function(call.table()) or b"").decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -68,7 +39,7 @@ class Libraries:
     on_cpu: Native | Simulated
     #: For CUDA. nvcc builds it when the first CUDA tensor comes.
     source: Source | None = None
-    definitions: Sequence[Definition] = ()
+    contents: Contents | None = None
     _on_gpu: Native | None = field(default=None, init=False)
 
     @property
@@ -79,14 +50,14 @@ class Libraries:
         self, build: Callable[[str, Recipe], Built], capabilities: Sequence[int] | None = None
     ) -> Built:
         """Hand nvcc's recipe to `build`. It is for this machine's GPUs, unless others are given."""
-        assert self.source is not None
+        assert self.source and self.contents
         plan = functools.partial(
             Recipe.for_source,
             capabilities=capabilities,
             nvcc_flags=["--extended-lambda", "--expt-relaxed-constexpr"],
         )
         with self.source.recipe(plan) as recipe:
-            return build_with_exports(recipe, self.definitions, build)
+            return build_with_exports(recipe, self.contents, build)
 
     def run(self, entry: str, call: Call, device: torch.device) -> str:
         """Return the entry's message, which is empty if all went well."""

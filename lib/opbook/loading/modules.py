@@ -1,13 +1,15 @@
 """The two loaders, and the module that they return."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opbook.loading.functions import Function, Kernel
-from opbook.loading.libraries import Libraries, Native, Simulated
+from opbook.loading.libraries import Libraries, Simulated
+from opbook.loading.native import INTERRUPTIBLE, Fast
 from opbook.loading.signatures import Definition
-from opbook.loading.sources import PRIVATE, Source, build_with_exports, exportable
+from opbook.loading.sources import PRIVATE, Contents, Source, build_with_exports
 from opbook.sim import InstrumentedRecipe, build_program
 from opbook.toolchain import Recipe, build_library
 
@@ -29,10 +31,10 @@ class Module:
         )
 
 
-def _simulated(source: Source) -> tuple[Simulated, list[Definition]]:
+def _simulated(source: Source) -> tuple[Simulated, Contents]:
     with source.recipe(InstrumentedRecipe.of) as recipe:
-        definitions = exportable(recipe)
-        return Simulated(build_with_exports(recipe, definitions, build_program)), definitions
+        contents = Contents.of(recipe)
+        return Simulated(build_with_exports(recipe, contents, build_program)), contents
 
 
 def load_cpp(
@@ -56,12 +58,13 @@ def load_cpp(
     """
     read = Source.read(source, include_dirs, ".cpp")
     if not fast:
-        library, definitions = _simulated(read)
-        return Module(Libraries(library), definitions)
+        library, contents = _simulated(read)
+        return Module(Libraries(library), contents.definitions)
     with read.recipe(Recipe.for_source) as recipe:
-        definitions = exportable(recipe)
-        built = build_with_exports(recipe, definitions, build_library)
-    return Module(Libraries(Native(built._name)), definitions)
+        contents = Contents.of(recipe)
+        linked = replace(recipe, linked_sources=(INTERRUPTIBLE,))
+        built = build_with_exports(linked, contents, build_library)
+    return Module(Libraries(Fast(built._name)), contents.definitions)
 
 
 def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Module:
@@ -78,5 +81,5 @@ def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Mo
     [0, 1, 2, 3]
     """
     read = Source.read(source, include_dirs, ".cu")
-    library, definitions = _simulated(read)
-    return Module(Libraries(library, read, definitions), definitions)
+    library, contents = _simulated(read)
+    return Module(Libraries(library, read, contents), contents.definitions)

@@ -1,6 +1,7 @@
 """A user's source, and its builds with a C entry point added for each function."""
 
 import codecs
+import os
 import re
 import tempfile
 from collections import Counter
@@ -10,10 +11,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from opbook.loading.characters import name_strays
 from opbook.loading.signatures import Definition, find_definitions
 from opbook.toolchain import BuildError, Recipe
+from opbook.toolchain.preprocessed import stretches
 
 _HEADERS = Path(__file__).parent / "include"
+_DEFINE = re.compile(r"#(?:\s|\\|/\*.*?\*/)*define(?:\s|\\|/\*.*?\*/)+(\w+)")
 PRIVATE = "Functions that are static, overloaded, templates or inside a namespace stay private."
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
@@ -48,15 +52,52 @@ class Source:
 
     @contextmanager
     def recipe(self, plan: Callable[[Path, list[Path]], AnyRecipe]) -> Iterator[AnyRecipe]:
-        """Yield `plan`'s recipe for a temporary copy."""
+        """Yield `plan`'s recipe for a temporary copy. If the block's build fails, look for why."""
+        # gcc takes an invisible character for part of a name, and so may not fail at all.
+        if strays := name_strays(self.file_name, self.content, only_invisible=True):
+            raise BuildError("\n".join(strays))
         with tempfile.TemporaryDirectory() as temporary:
             copy = Path(temporary) / self.file_name
             copy.write_bytes(self.content)
-            yield replace(plan(copy, [*self.include_dirs, _HEADERS]), quote_dirs=(self.folder,))
+            recipe = replace(plan(copy, [*self.include_dirs, _HEADERS]), quote_dirs=(self.folder,))
+            try:
+                yield recipe
+            except BuildError as error:
+                blamed = re.findall(r"(?m)^(\S.*?)(?::\d+:\d+:|\(\d+\):) ", str(error))
+                files = dict.fromkeys([copy, *(copy.parent / name for name in blamed)])
+                for file in filter(os.path.isfile, files):
+                    strays += name_strays(file.name, file.read_bytes())
+                if strays:
+                    raise BuildError("\n".join(strays)) from None
+                raise
 
 
-def exportable(recipe: Recipe) -> list[Definition]:
-    definitions = find_definitions(recipe.run_compiler("-E"), recipe.source.name)
+@dataclass(frozen=True)
+class Contents:
+    """What the added entry points need to know of a source."""
+
+    definitions: Sequence[Definition]
+    #: The macros that it, or a header of the user's, may define.
+    macros: Sequence[str]
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Contents":
+        text = recipe.run_compiler("-E", "-dD")
+        return cls(_exportable(recipe, text), _macros(text, recipe.source.parent))
+
+
+def _macros(preprocessed: str, folder: Path) -> list[str]:
+    own = [s for s in stretches(preprocessed) if not s.is_system and not s.file.startswith("<")]
+    names = {name for s in own for name in _DEFINE.findall(preprocessed, s.start, s.end)}
+    # nvcc may take other branches of an #if. A reserved name there is left to the system's headers.
+    for file in filter(os.path.isfile, {folder / stretch.file for stretch in own}):
+        text = file.read_text(encoding="utf-8", errors="replace")
+        names |= {name for name in _DEFINE.findall(text) if name[0].isalpha()}
+    return sorted(names)
+
+
+def _exportable(recipe: Recipe, preprocessed: str) -> list[Definition]:
+    definitions = find_definitions(preprocessed, recipe.source.name)
     counts = Counter(definition.name for definition in definitions)
     definitions = [definition for definition in definitions if counts[definition.name] == 1]
     if not definitions:
@@ -69,10 +110,15 @@ def exportable(recipe: Recipe) -> list[Definition]:
 
 
 def build_with_exports(
-    recipe: AnyRecipe, definitions: Sequence[Definition], build: Callable[[str, AnyRecipe], Built]
+    recipe: AnyRecipe, contents: Contents, build: Callable[[str, AnyRecipe], Built]
 ) -> Built:
-    exports = recipe.source.with_stem("opbook_exports")
-    lines = [f'#include "{recipe.source.name}"', "#include <opbook/exports.h>"]
+    exports, definitions = recipe.source.with_stem("opbook_exports"), contents.definitions
+    # The user's macros end with the user's text.
+    lines = [f'#pragma push_macro("{name}")' for name in contents.macros]
+    lines.append(f'#include "{recipe.source.name}"')
+    lines += [f'#pragma pop_macro("{name}")' for name in contents.macros]
+    lines.append("#include <opbook/exports.h>")
+    first_line = len(lines) + 1
     lines += [
         f"OPBOOK_EXPORT({d.name}, {'launch' if d.is_kernel else 'call'})" for d in definitions
     ]
@@ -82,8 +128,9 @@ def build_with_exports(
     except BuildError as error:
         # If the source fails alone, that message is free of noise from the added lines.
         recipe.check_syntax()
-        if clash := re.search(rf"{exports.name}:(\d+):\d+: (?:error|note)", str(error)):
-            name = definitions[int(clash[1]) - 3].name
+        clash = re.search(rf"{exports.name}:(\d+):\d+: (?:error|note)", str(error))
+        if clash and int(clash[1]) >= first_line:
+            name = definitions[int(clash[1]) - first_line].name
             raise BuildError(
                 f"`{name}` is overloaded by another declaration, perhaps in a header such as "
                 "<cmath>: give your function another name."

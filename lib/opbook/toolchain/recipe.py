@@ -46,6 +46,8 @@ class Recipe:
     quote_dirs: tuple[Path, ...] = ()
     system_dir: Path = TORCH_HEADERS
     link_flags: tuple[str, ...] = _LINK_FLAGS
+    #: Small files with no headers of their own, which the link step compiles as they are.
+    linked_sources: tuple[Path, ...] = ()
 
     @classmethod
     def for_source(
@@ -113,6 +115,7 @@ class Recipe:
 
     def key(self) -> str:
         """Return a digest of everything that shapes the library. Folder names do not."""
+        files = [*self.inputs(), *self.linked_sources]
         facts = (
             torch.__version__,
             sys.version,
@@ -120,6 +123,6 @@ class Recipe:
             shlex.join(self.flags),
             self.compiler,
             self.nvcc,
-            [hashlib.sha256(file.read_bytes()).hexdigest() for file in self.inputs()],
+            [hashlib.sha256(file.read_bytes()).hexdigest() for file in files],
         )
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:20]

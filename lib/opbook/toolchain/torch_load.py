@@ -104,6 +104,8 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
 
         flags = [shlex.quote(flag).replace("$", "$$") for flag in recipe.flags]
         flags += [recipe.quote_flag(plain(folder)) for folder in recipe.quote_dirs]
+        linked = [f"{plain(file.parent)}/{file.name}" for file in recipe.linked_sources]
+        linked += ["-std=c++20", "-fPIC"] if linked else []
         try:
             cpp_extension.load(
                 # torch skips a name that it has tried in this process, even if that try failed.
@@ -111,7 +113,7 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
                 sources=[f"{plain(source.parent)}/{source.name}"],
                 extra_cflags=[] if recipe.nvcc else flags,
                 extra_cuda_cflags=flags if recipe.nvcc else [],
-                extra_ldflags=list(recipe.link_flags),
+                extra_ldflags=[*linked, *recipe.link_flags],
                 extra_include_paths=[plain(folder) for folder in recipe.include_dirs],
                 build_directory=str(workshop),
                 is_python_module=False,

@@ -10,6 +10,7 @@
 #include <opbook/sim/arithmetic.h>
 #include <opbook/sim/cooperation.h>
 #include <opbook/sim/host.h>
+#include <opbook/sim/narrow.h>
 #include <opbook/sim/vectors.h>
 
 [[noreturn]] inline void __trap() { opbook::sim::opbook_trap(); }

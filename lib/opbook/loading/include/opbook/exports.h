@@ -114,10 +114,10 @@ const char* call(Result (*function)(Parameters...), void** slots) {
             invoke(std::index_sequence_for<Parameters...>{});
       }
     } catch (const std::exception& error) {
-      std::snprintf(message, sizeof message, "%s", error.what());
+      __builtin_strncpy(message, error.what(), sizeof message - 1);
       failure = message;
     } catch (const char* text) {
-      std::snprintf(message, sizeof message, "%s", text);
+      __builtin_strncpy(message, text, sizeof message - 1);
       failure = message;
     } catch (...) {
       failure = "a C++ exception that is not a std::exception";

@@ -18,7 +18,7 @@
 
 #define __forceinline__ inline
 #define __grid_constant__
-#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __align__(bytes) __attribute__((__aligned__(bytes)))
 
 // The runtime changes it whenever another thread runs. Unoptimized code reads it afresh each time.
 extern "C" __attribute__((visibility("default"))) const opbook::sim::Builtins opbook_builtins;

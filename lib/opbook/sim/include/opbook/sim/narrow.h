@@ -92,26 +92,34 @@ constexpr bool is_narrow<Pair<One>> = true;
 
 }  // namespace opbook::sim
 
+// cuda_fp16.h and cuda_bf16.h may come after the user's macros, so they use only reserved names.
+template <int fraction_bits>
+using __opbook_narrow = opbook::sim::Narrow<fraction_bits>;
+template <class One>
+using __opbook_pair = opbook::sim::Pair<One>;
+auto __opbook_low(const auto& pair) { return pair.x; }
+auto __opbook_high(const auto& pair) { return pair.y; }
+
 // The conversions, whose names hold the type's.
-#define OPBOOK_CONVERSIONS(name, One, Two)                                               \
-  inline One __float2##name(float x) { return x; }                                       \
-  inline One __float2##name##_rn(float x) { return x; }                                  \
-  inline One __double2##name(double x) { return x; }                                     \
-  inline One __int2##name##_rn(int x) { return x; }                                      \
-  inline One __uint2##name##_rn(unsigned x) { return x; }                                \
-  inline int __##name##2int_rn(One x) { return __float2int_rn(x); }                      \
-  inline int __##name##2int_rz(One x) { return __float2int_rz(x); }                      \
-  inline float __##name##2float(One x) { return x; }                                     \
-  inline One __ushort_as_##name(unsigned short x) { return __builtin_bit_cast(One, x); } \
-  inline One __short_as_##name(short x) { return __builtin_bit_cast(One, x); }           \
-  inline unsigned short __##name##_as_ushort(One x) { return x.bits; }                   \
-  inline short __##name##_as_short(One x) { return x.bits; }                             \
-  inline Two __float2##name##2_rn(float x) { return {x, x}; }                            \
-  inline Two __floats2##name##2_rn(float x, float y) { return {x, y}; }                  \
-  inline Two __float22##name##2_rn(float2 v) { return {v.x, v.y}; }                      \
-  inline Two __##name##2##name##2(One x) { return {x, x}; }                              \
-  inline Two __halves2##name##2(One x, One y) { return {x, y}; }                         \
-  inline Two make_##name##2(One x, One y) { return {x, y}; }                             \
-  inline float2 __##name##22float2(Two v) { return {v.x, v.y}; }                         \
-  inline One __low2##name(Two v) { return v.x; }                                         \
-  inline One __high2##name(Two v) { return v.y; }
+#define OPBOOK_CONVERSIONS(name, One, Two)                                                         \
+  inline One __float2##name(float __x) { return __x; }                                             \
+  inline One __float2##name##_rn(float __x) { return __x; }                                        \
+  inline One __double2##name(double __x) { return __x; }                                           \
+  inline One __int2##name##_rn(int __x) { return __x; }                                            \
+  inline One __uint2##name##_rn(unsigned __x) { return __x; }                                      \
+  inline int __##name##2int_rn(One __x) { return __float2int_rn(__x); }                            \
+  inline int __##name##2int_rz(One __x) { return __float2int_rz(__x); }                            \
+  inline float __##name##2float(One __x) { return __x; }                                           \
+  inline One __ushort_as_##name(unsigned short __x) { return __builtin_bit_cast(One, __x); }       \
+  inline One __short_as_##name(short __x) { return __builtin_bit_cast(One, __x); }                 \
+  inline unsigned short __##name##_as_ushort(One __x) { return __builtin_bit_cast(short, __x); }   \
+  inline short __##name##_as_short(One __x) { return __builtin_bit_cast(short, __x); }             \
+  inline Two __float2##name##2_rn(float __x) { return {__x, __x}; }                                \
+  inline Two __floats2##name##2_rn(float __x, float __y) { return {__x, __y}; }                    \
+  inline Two __float22##name##2_rn(float2 __v) { return {__opbook_low(__v), __opbook_high(__v)}; } \
+  inline Two __##name##2##name##2(One __x) { return {__x, __x}; }                                  \
+  inline Two __halves2##name##2(One __x, One __y) { return {__x, __y}; }                           \
+  inline Two make_##name##2(One __x, One __y) { return {__x, __y}; }                               \
+  inline float2 __##name##22float2(Two __v) { return {__opbook_low(__v), __opbook_high(__v)}; }    \
+  inline One __low2##name(Two __v) { return __opbook_low(__v); }                                   \
+  inline One __high2##name(Two __v) { return __opbook_high(__v); }
