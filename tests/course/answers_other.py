@@ -74,6 +74,84 @@ WRONG_ANSWERS = {
 }
 
 LAZY_ANSWERS = {
+    "00-gate": [("return torch.ops.aten.lerp(x, m, guide)", "calls torch's `lerp`")],
+    "01-row-sums": [
+        (
+            """
+            for (int64_t n = 0; n < N; ++n) {
+              y[n] = 0;
+              for (int64_t c = 0; c < C; ++c) y[n] += x[n * C + c];
+            }
+            """,
+            "not contiguous",
+        )
+    ],
+    "01-leaky-backward": [
+        (
+            "return torch.ops.aten.leaky_relu_backward(grad_y, x, 0.1, False)",
+            "calls torch's `leaky_relu_backward`",
+        ),
+        (
+            """
+            with torch.enable_grad():
+                leaf = x.detach().requires_grad_()
+                torch.where(leaf > 0, leaf, 0.1 * leaf).backward(grad_y)
+            return leaf.grad
+            """,
+            "autograd works out",
+        ),
+    ],
+    "01-any-rank": [
+        (
+            """
+            for (int64_t i = 0; i < count; ++i) {
+              int64_t rest = i, offset = 0;
+              for (int axis = 1; axis <= 4 && axis <= axes; rest /= sizes[axes - axis++]) {
+                offset += rest % sizes[axes - axis] * strides[axes - axis];
+              }
+              y[i] = x[offset];
+            }
+            """,
+            "a tensor of 5 axes",
+        )
+    ],
+    "02-any-quadrant": [
+        (
+            """
+            y = x.flip(-1).cummax(-1).values.flip(-1)
+            for i in reversed(range(x.shape[1] - 1)):
+                y[:, i] = torch.maximum(y[:, i], y[:, i + 1])
+            return y
+            """,
+            "it loops",
+        )
+    ],
+    "03-one-gate": [
+        (
+            "return torch.func.vjp(lambda x, m, g: g * m + (1 - g) * x, x, m, g)[1](G)",
+            "autograd works out",
+        )
+    ],
+    "04-plain-mean": [
+        (
+            """
+            down = [x[:, : i + 1].mean(1, keepdim=True) for i in range(x.shape[1])]
+            y = torch.cat(down, 1) if down else x
+            return y.cumsum(2) / torch.arange(1, x.shape[2] + 1)
+            """,
+            "it loops",
+        )
+    ],
+    "04-soft-select": [
+        (
+            """
+            i, j = torch.ones_like(x).nonzero().T
+            sees = (i <= i[:, None]) & (j <= j[:, None])
+            return (key.flatten().where(sees, -torch.inf).softmax(1) @ x.flatten()).view(x.shape)
+            """,
+            "times the size of its input",
+        )
+    ],
     "05-empty-maximum": [
         ("return by_python(x)", "does the exercise for you"),
         (
@@ -113,9 +191,204 @@ LAZY_ANSWERS = {
             "autograd works out",
         ),
     ],
+    "06-shares": [
+        ("for (int64_t t = 0; t < threads; ++t) starts[t] = t * items / threads;", "is wrong")
+    ],
+    "06-any-count": [
+        (
+            """
+            padded = F.pad(planes, (0, 0, 0, 0, 0, -len(planes) % 16))
+            return padded.unflatten(0, (-1, 16)).permute(0, 2, 3, 1)
+            """,
+            "only the strides changed",
+        )
+    ],
+    "14-fake": [
+        ("return x[..., ::2, ::2].contiguous()", "the real kernel's work"),
+        (
+            "return torch.empty(x[..., ::2, ::2].shape, dtype=x.dtype, device='meta')",
+            "not on x's device",
+        ),
+    ],
+    "14-formula": [
+        (
+            (
+                """
+                ctx.rate = inputs[1]
+                ctx.save_for_backward(inputs[0])
+                """,
+                "return grad_y * ctx.rate * torch.e ** (ctx.rate * ctx.saved_tensors[0]), None",
+            ),
+            "exponential again",
+        )
+    ],
+    "14-vmap": [
+        (
+            """
+            def sample(n):
+                return [t if d is None else t.select(d, n) for t, d in zip((x, guide), in_dims)]
+
+            return torch.stack([run_forward(*sample(n)) for n in range(info.batch_size)]), 0
+            """,
+            "3 times for a batch of 3",
+        )
+    ],
+    "15-running": [
+        (
+            """
+            n, m = counts.sum(), means.double()
+            raw = (squares + counts * m * m).sum() - (counts * m).sum() ** 2 / n
+            return (0.9 * old + 0.1 * raw / (n - 1)).to(old.dtype)
+            """,
+            "it cancels",
+        )
+    ],
+    "16-copies": [
+        (
+            """
+            layers = len(widths) - 1
+            return layers * widths[0] + widths[-1] * layers * (layers - 1) // 2
+            """,
+            "is wrong",
+        )
+    ],
+    "16-recompute": [
+        (
+            """
+            after = upstream.flip(0).cumsum(0).flip(0)
+            grad_x = after * x.cos() * x.flip(0) + (after * x.sin()).flip(0)
+            """,
+            "0 times",
+        )
+    ],
+    "16-join": [
+        (
+            """
+            for (int64_t i = 0; i < N * total * P; ++i) {
+              const int64_t n = i / P / total, c = i / P % total - first;
+              const float value = c >= 0 && c < C ? x[(n * C + c) * P + i % P] : 0;
+              if (c < C) joined[i] = value > 0 ? value : 0;
+            }
+            """,
+            "is wrong",
+        )
+    ],
 }
 
 OTHER_RIGHT_ANSWERS = {
+    "00-gate": ["return x + guide * (m - x)"],
+    "00-running-sum": [
+        """
+        for (long i = 0; i < n; ++i) y[i] = x[i];
+        for (long i = 1; i < n; ++i) y[i] += y[i - 1];
+        """
+    ],
+    "00-look-ahead": [
+        """
+        if (n == 0) return;
+        double best = x[n - 1];
+        while (n--) y[n] = best = x[n] > best ? x[n] : best;
+        """
+    ],
+    "01-row-sums": [
+        """
+        for (int64_t n = 0; n < N; ++n) y[n] = 0;
+        for (int64_t c = 0; c < C; ++c, x += stride_c) {
+          for (int64_t n = 0; n < N; ++n) y[n] += x[n * stride_n];
+        }
+        """
+    ],
+    "01-leaky-backward": [
+        """
+        grad_x = grad_y.clone()
+        grad_x[x <= 0] *= 0.1
+        return grad_x
+        """
+    ],
+    "01-any-rank": [
+        """
+        if (axes == 0) return void(*y = *x);
+        for (int64_t i = 0; count > 0 && i < sizes[0]; ++i) {
+          const int64_t each = count / sizes[0];
+          copy_out(x + i * strides[0], y + i * each, each, sizes + 1, strides + 1, axes - 1);
+        }
+        """
+    ],
+    "02-any-quadrant": [
+        """
+        for axis in (1, 2):
+            x = torch.flip(torch.cummax(torch.flip(x, [axis]), axis)[0], [axis])
+        return x
+        """
+    ],
+    "02-octant": [
+        """
+        for (int64_t j = W - 1; j >= 0; --j) {
+          for (int64_t i = 0, at = j; i < H; ++i, at += W) {
+            y[at] = i ? std::max({x[at], y[at - W], y[at - W + (j + 1 < W)]}) : x[at];
+          }
+        }
+        """
+    ],
+    "02-two-sweeps": [
+        """
+        for (const int64_t step : {1, -1}) {
+          for (int64_t c = 0; c < W; ++c) {
+            for (int64_t r = 0; r < H; ++r) {
+              double* own = y + (step > 0 ? r * W + c : H * W - 1 - r * W - c);
+              *own = std::max({*own, c ? g * own[-step] : 0, r ? g * own[-step * W] : 0});
+            }
+          }
+        }
+        """
+    ],
+    "03-one-gate": ["return [G - G * g, G.mul(g), G * (m - x)]"],
+    "03-row-backward": [
+        """
+        for (int64_t j = 0; j < W; ++j) grad_x[j] = 0;
+        for (int64_t j = 0; j < W;) {
+          const int64_t leader = j;
+          do grad_x[leader] += grad_y[j++];
+          while (j < W && x[j] < x[leader]);
+        }
+        """
+    ],
+    "03-gather": [
+        """
+        for (int64_t c = 0; c < H * W; ++c) grad_x[c] = grad_y[c];
+        for (int64_t j = W - 1; j >= 0; --j) {
+          for (int64_t i = H - 1, c = i * W + j; i >= 0; --i, c -= W) {
+            if (i + 1 < H && winner[c + W] == 2) grad_x[c] += passed[c + W];
+            if (j + 1 < W && winner[c + 1] == 1) grad_x[c] += passed[c + 1];
+            if (winner[c]) passed[c] = guide[c] * grad_x[c], grad_x[c] *= 1 - guide[c];
+          }
+        }
+        """
+    ],
+    "04-plain-mean": [
+        """
+        rows, columns = (torch.arange(1, size + 1) for size in x.shape[1:])
+        return torch.cumsum(torch.cumsum(x, 1), 2) / torch.outer(rows, columns)
+        """
+    ],
+    "04-select-backwards": [
+        """
+        for (int64_t j = W; j--;) {
+          for (int64_t i = H; i--;) {
+            int64_t& own = best[i * W + j] = i * W + j;
+            if (j + 1 < W && key[(&own)[1]] > key[own]) own = (&own)[1];
+            if (i + 1 < H && key[(&own)[W]] > key[own]) own = (&own)[W];
+          }
+        }
+        """
+    ],
+    "04-soft-select": [
+        """
+        down, across = (torch.ones(n, n, dtype=torch.float64).tril() for n in x.shape)
+        weight = (key.double() - key.detach().max()).exp()
+        return (down @ (weight * x) @ across.T / (down @ weight @ across.T)).type_as(x)
+        """
+    ],
     "05-empty-maximum": [
         """
         best = x.new_full((len(x),), -torch.inf)
@@ -144,5 +417,95 @@ OTHER_RIGHT_ANSWERS = {
             return y * grad_y - y * torch.einsum("nc,nc->n", y, grad_y)[:, None]
             """,
         )
+    ],
+    "06-shares": [
+        """
+        for (int64_t first = 0; threads > 0; --threads) {
+          *starts++ = first;
+          first += (items - first + threads - 1) / threads;
+        }
+        """
+    ],
+    "06-any-count": [
+        """
+        while len(planes) % 16:
+            planes = torch.cat([planes, torch.zeros_like(planes[:1])])
+        return torch.stack([torch.stack(group.unbind(), -1) for group in planes.split(16)])
+        """
+    ],
+    "06-backward": [
+        """
+        for (int64_t j = W - 1; j >= 0; --j) {
+          for (int64_t i = H - 1; i >= 0; --i) {
+            float* g = grad + 16 * (i * W + j);
+            const uint8_t* w = winner + 16 * (i * W + j);
+            for (int k = 0; j > 0 && k < 16; ++k) g[k - 16] += w[k] == 1 ? g[k] : 0;
+            for (int k = 0; i > 0 && k < 16; ++k) g[k - 16 * W] += w[k] == 2 ? g[k] : 0;
+            for (int k = 0; k < 16; ++k) g[k] = w[k] ? 0 : g[k];
+          }
+        }
+        """
+    ],
+    "14-fake": ["return torch.empty_like(x[..., ::2, ::2], memory_format=torch.contiguous_format)"],
+    "14-formula": [
+        ("ctx.save_for_backward(output * inputs[1])", "return ctx.saved_tensors[0] * grad_y, None")
+    ],
+    "14-vmap": [
+        """
+        pairs = zip((x, guide), in_dims)
+        moved = [t.unsqueeze(-3) if d is None else t.movedim(d, -3) for t, d in pairs]
+        y = run_forward(*torch.broadcast_tensors(*moved))
+        return y, y.dim() - 3
+        """
+    ],
+    "15-running": [
+        """
+        n = mean = total = 0
+        for count, own_mean, own in zip(counts.tolist(), means.tolist(), squares.tolist()):
+            total += own + (own_mean - mean) ** 2 * n * count / (n + count)
+            n += count
+            mean += (own_mean - mean) * count / n
+        return 0.9 * old + 0.1 * total / (n - 1)
+        """
+    ],
+    "15-one-pass": [
+        """
+        double mean = 0, squares = 0, count = 0;
+        for (const float* at = x + n; at-- > x; ++count) {
+          squares += (*at - mean) * (*at - mean) * count / (count + 1);
+          mean += (*at - mean) / (count + 1);
+        }
+        result[0] = count, result[1] = mean, result[2] = squares;
+        """
+    ],
+    "15-backward": [
+        """
+        double plain = 0, centred = 0;
+        for (int64_t i = 0; i < n; ++i) plain += g[i];
+        for (int64_t i = 0; i < n; ++i) centred += g[i] * (double(x[i]) - joined[0]);
+        sums[0] = plain, sums[1] = centred / joined[1];
+        """
+    ],
+    "16-copies": [
+        """
+        made = total = 0
+        for width in widths.tolist()[:-1]:
+            made += width
+            total += made
+        return total
+        """,
+        "return sum(widths[:layer].sum() for layer in range(1, len(widths)))",
+    ],
+    "16-recompute": ["(grad_x,) = torch.func.vjp(ctx.function, x)[1](upstream)"],
+    "16-join": [
+        """
+        for (int64_t c = 0; c < C; ++c) {
+          for (int64_t n = 0; n < N; ++n) {
+            const float* from = x + (n * C + c) * P;
+            float* to = joined + (n * total + first + c) * P;
+            for (int64_t p = 0; p < P; ++p) to[p] = from[p] < 0 ? 0 : from[p];
+          }
+        }
+        """
     ],
 }

@@ -114,5 +114,5 @@ def test_calls_are_counted_through_other_functions():
     def kernel(x):
         return x
 
-    assert rules.calls_of(kernel, lambda: list(map(kernel, range(3)))) == 3
-    assert rules.calls_of(kernel, lambda: (lambda x: x)(0)) == 0
+    assert rules.calls_of(kernel, lambda n: list(map(kernel, range(n))), 3) == 3
+    assert rules.calls_of(kernel, lambda x: x, 0) == 0

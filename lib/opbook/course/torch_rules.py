@@ -190,8 +190,8 @@ def reads_values(function: Answer, x: Tensor) -> bool:
     return any(tensor.untyped_storage() is x.untyped_storage() for tensor in read)
 
 
-def calls_of(function: Answer, during: Callable[[], object]) -> int:
-    """Count the calls of a Python function while `during` runs, by whatever route they come."""
+def calls_of(function: Answer, answer: Answer, *arguments: object) -> int:
+    """Count the calls of a Python function that `answer(*arguments)` makes, by whatever route."""
     calls = 0
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
@@ -201,7 +201,7 @@ def calls_of(function: Answer, during: Callable[[], object]) -> int:
     before = sys.getprofile()
     sys.setprofile(on_event)
     try:
-        during()
+        answer(*arguments)
     finally:
         sys.setprofile(before)
     return calls
