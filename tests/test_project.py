@@ -12,7 +12,6 @@ import sys
 import nbformat
 import pytest
 
-import opbook
 from tests.helpers import ROOT
 
 
@@ -95,9 +94,8 @@ def test_a_documents_links_lead_somewhere_and_its_examples_run(path):
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
     for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (path.parent / target).exists(), target
-    names = {"opbook": opbook}
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, names)
+        exec(example, {"__name__": "__main__"})  # each alone, as if pasted into a new file
 
 
 @pytest.fixture
