@@ -74,7 +74,7 @@ WRONG_ANSWERS = {
 }
 
 LAZY_ANSWERS = {
-    "00-gate": [("return torch.ops.aten.lerp(x, m, guide)", "calls torch's `lerp`")],
+    "00-gate": [("return x.clone().lerp_(m, guide)", "calls torch's `lerp`")],
     "01-row-sums": [
         (
             """
