@@ -94,10 +94,15 @@ def test_opcheck(case, inputs):
 def test_a_registered_operator_survives_tensors_that_do_not_fit(case, inputs):
     for operator, arguments in calls_in(case, inputs):
         places = [index for index, a in enumerate(arguments) if torch.is_tensor(a)]
-        for index in places if len(places) > 1 else ():
-            corner = arguments[index][(slice(1),) * min(arguments[index].dim(), 2)]
-            shorter = [corner] * (index > 0)  # the first one sets the sizes
-            for wrong in (arguments[index].float(), *shorter):
+        assert places
+        for index in places:
+            tensor = arguments[index]
+            wrongs = [tensor.long()]
+            if len(places) > 1:  # it has another tensor to agree with
+                wrongs.append(tensor.float())
+            if index > 0:  # the first one sets the sizes
+                wrongs.append(tensor[(slice(1),) * min(tensor.dim(), 2)])
+            for wrong in wrongs:
                 with pytest.raises((ValueError, TypeError)):
                     operator(*arguments[:index], wrong, *arguments[index + 1 :])
 

@@ -3,6 +3,7 @@
 test_language.py runs there too, through the `device` fixture.
 """
 
+import runpy
 import subprocess
 
 import pytest
@@ -13,9 +14,12 @@ import opbook
 from opbook.toolchain import Recipe
 from opbook.toolchain.cache import cache_root
 from opbook.toolchain.tools import find_sanitizer
+from tests.helpers import ROOT
 from tests.sim.planted import PLANTED, SOURCE, launch
 
 pytestmark = pytest.mark.gpu
+
+says_clean = runpy.run_path(str(ROOT / "scripts" / "sanitize_cuda.py"))["says_clean"]
 
 MAIN = """
 #include <stdio.h>
@@ -75,7 +79,7 @@ def test_compute_sanitizer_finds_the_same_fault_and_passes_the_twin(name, progra
         for program in programs
     )
     assert any(words in planted for words in FINDINGS[PLANTED[name].kind]), planted
-    assert "no error" in mended and "0 errors" in mended and "race reported" not in mended, mended
+    assert "no error" in mended and says_clean(mended) and "race reported" not in mended, mended
 
 
 def test_a_cell_uses_the_current_stream_and_one_device():
