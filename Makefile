@@ -16,7 +16,7 @@ endif
 export PYTHONPATH := $(CURDIR)/lib
 
 # Tests run side by side, a file to a process. Idle torch threads must not spin on a shared core.
-PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest $(SIDE_BY_SIDE)
+PYTEST = OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --durations 20 $(SIDE_BY_SIDE)
 SIDE_BY_SIDE = $(shell $(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses auto --maxprocesses $(WORKERS))
 WORKERS := 4
 # Adds an extra that a learner does not need to .venv.
@@ -34,16 +34,17 @@ lab: $(READY)
 	$(PYTHON) -m opbook course "$(COURSE)"
 	PATH="$(SCRIPTS):$$PATH" $(PYTHON) -m jupyterlab "$(COURSE)" $(TERMINAL) $(if $(filter 0,$(shell id -u)),--allow-root)
 
+# The lessons come first: they take longest, and each builds an operator that later tests need.
 test: $(READY)
-	$(PYTEST) --dist loadfile --nbval tests notebooks
+	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval notebooks tests
 
 test-full: $(READY)
 	$(call ADD,grading)
-	$(PYTEST) --full tests
+	$(PYTEST) --dist worksteal --full tests
 
 test-browser: $(READY)
 	$(call ADD,browser)
-	$(PYTHON) -m pytest --browser tests/browser
+	$(PYTHON) -m pytest --durations 5 --browser tests/browser
 
 test-install: $(READY)
 	$(PYTEST) --install tests/test_ways_in.py

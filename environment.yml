@@ -16,7 +16,7 @@ dependencies:
   - cloudpickle>=3,<4
   - hypothesis>=6.100,<7
   - pytest>=8,<10
-  - pytest-xdist>=3.5,<4
+  - pytest-xdist>=3.8,<4
   - pip
   - pip:
       - --editable .

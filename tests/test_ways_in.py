@@ -32,15 +32,16 @@ print(*sorted(path.relative_to(package) for path in package.rglob("*.*") if path
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
     """Runs a program of a new environment that has only torch, in an empty folder."""
     venv, folder = tmp_path / "venv", tmp_path / "my work"
     folder.mkdir()
+    # Or pip compiles thousands of modules that nothing here imports.
+    monkeypatch.setenv("PIP_COMPILE", "false")
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     runpy.run_path(str(ROOT / "scripts" / "setup_venv.py"))["install_cpu_torch"](venv)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["PATH"] = f"{venv / 'bin'}{os.pathsep}{environment['PATH']}"
-    environment["TORCH_EXTENSIONS_DIR"] = str(tmp_path / "cold")
 
     def run(program, *arguments):
         command = [venv / "bin" / program, *arguments]
@@ -48,7 +49,7 @@ def run(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    run.folder = folder
+    run.folder, run.environment = folder, environment
     run("pip", "install", "torch", "--constraint", ROOT / "constraints.txt")
     return run
 
@@ -60,7 +61,8 @@ def assert_carries_everything(run):
     assert set(run("python", "-c", LIST_FILES).split()) == set(expected)
 
 
-def test_a_wheel_alone_and_then_in_a_hosted_notebook(run):
+def test_a_wheel_alone_and_then_in_a_hosted_notebook(run, tmp_path):
+    run.environment["TORCH_EXTENSIONS_DIR"] = str(tmp_path / "cold")  # as a new learner's is
     run("pip", "wheel", URL, "--no-deps")
     [wheel] = run.folder.glob("opbook-*.whl")
     run("pip", "install", wheel)

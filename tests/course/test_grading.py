@@ -17,7 +17,7 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.full
 
 WEEK, SHEET = "Woche 1 ü", "Übung 1.ipynb"
-CELL_SECONDS = 60
+CELL_SECONDS = 30
 
 # Each student's changes to the solved answers, and the marks they deserve, of 4, 2 and 3.
 ANSWERS = {
@@ -78,7 +78,7 @@ def submissions(released):
 
     # Outside a check, nothing stands between the student's code and the kernel.
     cells = answered(released)["cells"]
-    cells[5:5] = [
+    cells[2:2] = [
         code("exit()"),
         code("import ctypes; ctypes.string_at(8)"),
         code("%%cpp --fast\nvoid spin() { for (volatile int i = 0;;) i = i; }"),
@@ -127,11 +127,18 @@ def run(course, tmp_path):
     return run
 
 
-def test_an_assignment_is_generated_without_activating_the_environment(course, run):
+def test_an_assignment_is_generated_unactivated_and_a_mistyped_marker_stops_it(course, run):
     run("opbook", "course", ".", "01", "--assignment", "week1")
     run("nbgrader", "generate_assignment", "week1")
     [released] = (course / "release" / "week1").glob("*.ipynb")
     assert "SOLUTION" not in released.read_text(encoding="utf-8")
+
+    [source] = (course / "source" / "week1").glob("*.ipynb")
+    notebook = json.loads(source.read_bytes())
+    notebook["cells"].append(code("### Begin hidden test\nsecret\n### End hidden test"))
+    source.write_bytes(saving.plain(notebook))
+    log = run("nbgrader", "generate_assignment", "week1", "--force", status=1)
+    assert "Write exactly BEGIN HIDDEN TESTS" in log and not released.exists()
 
 
 def test_each_submission_gets_the_marks_it_deserves(course, run, tmp_path):
@@ -153,7 +160,10 @@ def test_each_submission_gets_the_marks_it_deserves(course, run, tmp_path):
         files[path], deserved[student] = content, marks
     # The right answers come first, while the cache is cold.
     run("nbgrader", "autograde", WEEK, "--student", "right")
-    log = run("nbgrader", "autograde", WEEK, f"--Execute.timeout={CELL_SECONDS}", status=1)
+    # Only this student's limit is short, so that no other's marks depend on the machine's speed.
+    limit = f"--Execute.timeout={CELL_SECONDS}"
+    run("nbgrader", "autograde", WEEK, "--student", "kills the kernel", limit)
+    log = run("nbgrader", "autograde", WEEK, status=1)
     assert f"submitted/damaged/{WEEK}/{SHEET}: its JSON is damaged or cut short" in log
     assert all(path.read_bytes() == content for path, content in files.items())
 

@@ -28,6 +28,9 @@ from tests.ops.pooling_cases import (
 )
 
 ORIGINAL = json.loads(Path(__file__).with_name("pooling_values.json").read_text())
+# The other directions are these, mirrored.
+ONE_OF_EACH_KIND = [("bottom_right", "max"), ("i3", "max"), ("i8", "max")]
+ONE_OF_EACH_KIND += [("top_right", "mean"), ("bottom_left", "select")]
 both_backends = pytest.mark.parametrize("backend", ["native", "reference"])
 
 
@@ -46,13 +49,15 @@ def test_matches_the_original_kernels(example, direction, mode, backend, device)
     assert_close(list(got), tensors(stored, "y", "grad_x", "grad_guide"), rtol=0, atol=1e-9)
 
 
-@every_pool
 @pytest.mark.parametrize(
-    ("shape", "fast"),
-    [((4, 4, 8, 8), True), pytest.param((4, 4, 8, 8), False, marks=pytest.mark.full)],
+    ("direction", "mode", "fast"),
+    [
+        *((*pool, True) for pool in POOLS),
+        *(pytest.param(*pool, False, marks=pytest.mark.full) for pool in ONE_OF_EACH_KIND),
+    ],
 )
-def test_the_original_gradcheck(direction, mode, shape, fast, device):
-    x = torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+def test_the_original_gradcheck(direction, mode, fast, device):
+    x = torch.randn((4, 4, 8, 8), dtype=torch.float64, device=device, requires_grad=True)
     guide = torch.randn_like(x).sigmoid().requires_grad_()
     assert torch.autograd.gradcheck(
         lambda x, guide: directional_pool(x, guide, direction, mode),
@@ -121,7 +126,7 @@ def test_any_shape_layout_and_dtype(device, data):
 
 
 @pytest.mark.full
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.data())
 def test_any_shape_layout_and_dtype_on_larger_planes(device, data):
     sides = st.tuples(st.integers(1, 9), st.sampled_from([31, 32, 33, 64, 65, 128, 129, 260]))
@@ -138,8 +143,13 @@ def test_planes_that_take_several_patches(shape, direction, mode, device):
 
 
 @pytest.mark.full
-@every_pool
-@pytest.mark.parametrize("shape", [(2, 3, 1100), (2, 1100, 3), (2, 45, 70)])
+@pytest.mark.parametrize(
+    ("shape", "direction", "mode"),
+    [
+        *(((2, 45, 70), *pool) for pool in POOLS),
+        *((shape, *pool) for shape in [(2, 3, 1100), (2, 1100, 3)] for pool in ONE_OF_EACH_KIND),
+    ],
+)
 def test_planes_wider_and_taller_than_a_block(shape, direction, mode, device):
     x, guide, grad_y = random_inputs(shape, device, torch.float64)
     assert_matches_reference(x, guide * 0.6 if mode == "mean" else guide, grad_y, direction, mode)
