@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,8 @@ def load_cpp(
     if not fast:
         library, contents = _simulated(read)
         return Module(Libraries(library), contents.definitions)
-    with read.recipe(Recipe.for_source) as recipe:
+    # An optimizer may otherwise drop an endless loop, and run on into whatever code comes next.
+    with read.recipe(partial(Recipe.for_source, host_flags=["-fno-finite-loops"])) as recipe:
         contents = Contents.of(recipe)
         linked = replace(recipe, linked_sources=(INTERRUPTIBLE,))
         built = build_with_exports(linked, contents, build_library)

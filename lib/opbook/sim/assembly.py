@@ -37,7 +37,7 @@ _CUDA_HOOKS = {**_HOOKS, "printf": "printf"}
 _UNSEEN_MEMORY = re.compile(
     r"free|realloc(array)?|_Zd[la]Pv\w*|\w*(align_val_t|aligned_alloc|memalign|mmap)\w*"
     r"|_*get(line|delim)|setv?buf|putenv|pthread_setspecific|__cxa_thread_atexit|_tlv_atexit"
-    r"|_ZN?St(?!\w*(error|argument|range)C[12]E)"
+    r"|_ZN?St(?!ls|\w*(error|argument|range)C[12]E)"
     r"\w*(basic_string|stringbuf|filesystem|rdbuf|locale)\w*"
 )
 LOOP = re.compile(r"\b(for|while|do)\b")
@@ -76,11 +76,11 @@ def _redirected(lines: list[str], is_cuda: bool) -> Iterator[str]:
 
 
 def _hooks_see_all_memory(lines: list[str]) -> bool:
-    code = "\n".join(line for line in lines if not re.match(r"\s*\.(file|asci|string)", line))
-    symbols = set(re.findall(rf"(?<![\w.]){_C_PREFIX}(\w+)", code))
-    foreign = symbols - set(re.findall(rf"(?m)^{_C_PREFIX}(\w+):", code))
-    foreign -= set(re.findall(rf"\.(?:set|weak)\s+{_C_PREFIX}(\w+)", code))
-    return not any(map(_UNSEEN_MEMORY.fullmatch, foreign))
+    text = "\n".join(lines)
+    operands = " ".join(re.findall(r"(?m)^\t(?:\w+|\.quad|\.xword)[ \t]+(.*)", text))
+    used = set(re.findall(rf"(?<![\w.]){_C_PREFIX}(\w+)", operands))
+    defined = set(re.findall(rf"(?m)^(?:\s*\.set\s+)?{_C_PREFIX}(\w+)[:,]", text))
+    return not any(map(_UNSEEN_MEMORY.fullmatch, used - defined))
 
 
 def _user_lines(preprocessed: str, folder: Path) -> dict[Place, str]:
