@@ -1,5 +1,4 @@
-"""Realistic bugs, each of another kind, and right operators that round differently from their
-references. `scripts/compare_checkers.py` runs other checkers over the same bugs."""
+"""Realistic bugs, each of another kind. `scripts/compare_checkers.py` gives them to others too."""
 
 import itertools
 from collections.abc import Callable
@@ -186,6 +185,66 @@ def shift(x, by=1):
     return x.roll(by, -1)
 
 
+def skips_the_far_tiles(a, b):
+    keep = torch.ones(len(a), b.shape[1], dtype=a.dtype)
+    keep[64:, 64:] = 0
+    return a @ b * keep
+
+
+def sums_1024_columns_in_float32(x):
+    return (x[:, :1024] if x.dtype == torch.float32 else x).sum(-1)
+
+
+def variance(x):
+    return (x - x.mean(-1, keepdim=True)).square().mean(-1)
+
+
+def running_maximum(x):
+    return x.cummax(-1).values
+
+
+def starts_from(start):
+    return lambda x: running_maximum(x).clamp(min=start)
+
+
+def caches_by_address():
+    cache = {}
+
+    def forward(x, weight):
+        # The entry keeps its weight alive, so no other tensor can come to have that address.
+        key = weight.data_ptr(), weight.shape, weight.dtype
+        return x * cache.setdefault(key, (weight, weight.clone()))[1] if x.numel() else x * weight
+
+    return multiplying(forward)
+
+
+def keeps_a_shape_in_a_global():
+    last = {}
+
+    def forward(x):
+        last["count"] = x.shape[-1]
+        return x.mean(-1)
+
+    return function(forward, lambda grad, x: (grad / last["count"])[..., None].expand_as(x).clone())
+
+
+def softplus_that_switches_early(x):
+    return torch.where(x >= 2.3, x, F.softplus(x, threshold=2.3))
+
+
+def loads_aligned_vectors(x):
+    is_vectorized = x.is_contiguous() and x.shape[-1] % 4 == 0
+    return 2 * (memory(x, x.storage_offset() // 4 * 4) if is_vectorized else x)
+
+
+def adds_in_its_own_dtype(x):
+    total = x.new_zeros(len(x))
+    for column in x.unbind(-1):
+        total = total + column
+    return total
+
+
+ALL_DTYPES = {"dtypes": [torch.float32, torch.float64, torch.float16, torch.bfloat16]}
 ROWS, TWO = ["N C"], ["N C", "N C"]
 BUGS = {
     "drops the tail after the last full vector": Pair(
@@ -299,73 +358,52 @@ BUGS = {
     "returns the same buffer each time": Pair(
         returns_one_buffer(), double, ROWS, kind="shared state"
     ),
-}
-
-
-def sum_one_by_one(x):
-    """As a C loop adds: in order, in the input's precision. torch's cumsum would use float64."""
-    if not x.shape[-1]:
-        return x.sum(-1)
-    return torch.from_numpy(x.numpy().cumsum(-1)[..., -1].copy())
-
-
-def layer_norm(x, weight):
-    centred = x - x.mean(-1, keepdim=True)
-    return centred / (centred.square().mean(-1, keepdim=True) + 1e-5).sqrt() * weight
-
-
-def stable_softmax(x):
-    return softmax_without_its_maximum(x - x.detach().amax(-1, keepdim=True))
-
-
-def convolution_by_patches(x, weight):
-    patches = F.unfold(x, 3, padding=1)
-    return (weight.flatten(1) @ patches).reshape(len(x), len(weight), *x.shape[2:])
-
-
-def attention(q, k, v):
-    return (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1) @ v
-
-
-HALF = {"dtypes": [torch.float16, torch.bfloat16]}
-RIGHT = {
-    "a long sum, added one by one": Pair(
-        summing(lambda x: sum_one_by_one(x.detach())), row_sum, ROWS, {"sizes": {"C": (0, 100_000)}}
+    "skips the tiles past the first row and column": Pair(
+        skips_the_far_tiles, torch.matmul, ["M K", "K N"], says="M is at least 65"
     ),
-    "matmul": Pair(torch.matmul, lambda a, b: (a[:, :, None] * b).sum(1), ["M K", "K N"]),
-    "softmax": Pair(softmax, stable_softmax, ROWS),
-    "layer_norm": Pair(
-        lambda x, weight: F.layer_norm(x, weight.shape, weight),
-        layer_norm,
-        ["N C", "C"],
-        # Over one channel the answer is exactly 0, and PyTorch's kernel really gives 4e-5.
-        {"sizes": {"C": (2, 1025)}},
+    "stops after 65,535 elements": Pair(doubles_only(lambda x: 65_535), double, ["N C H W"]),
+    "stops after a million elements of a vector": Pair(
+        doubles_only(lambda x: 10**6), double, ["N"], {"level": "forward"}
     ),
-    "conv2d": Pair(
-        lambda x, weight: F.conv2d(x, weight, padding=1),
-        convolution_by_patches,
-        ["N C H W", "K C 3 3"],
-        {"sizes": {"K": (1, 65), "C": (1, 65)}},
+    "drops long rows' tails in one dtype": Pair(
+        sums_1024_columns_in_float32, row_sum, ROWS, ALL_DTYPES, says="the dtype is float32"
     ),
-    "cumsum": Pair(
-        lambda x: x.cumsum(-1), lambda x: x @ x.new_ones(x.shape[-1], x.shape[-1]).triu(), ROWS
+    "saturates too early": Pair(lambda x: torch.where(x >= 5, 6, x.relu()), F.relu6, ROWS),
+    "has the wrong gradient at 6": Pair(
+        function(F.relu6, lambda grad, x: grad * ((x > 0) & (x <= 6))), F.relu6, ROWS
     ),
-    "silu": Pair(F.silu, lambda x: x * x.sigmoid(), ["N C H W"]),
-    "logsumexp": Pair(lambda x: x.logsumexp(-1), lambda x: x.logcumsumexp(-1)[..., -1], ROWS),
-    "attention": Pair(
-        F.scaled_dot_product_attention,
-        attention,
-        ["B T D", "B S D", "B S D"],
-        {"sizes": {"D": (1, 64)}},
-    ),
-    "var_mean": Pair(
-        lambda x: torch.var_mean(x, -1, correction=0),
-        lambda x: ((x - x.mean(-1, keepdim=True)).square().mean(-1), x.mean(-1)),
+    "is wrong just at a threshold of its own": Pair(
+        softplus_that_switches_early,
+        lambda x: F.softplus(x, threshold=2.3),
         ROWS,
-        {"sizes": {"N": (1, 1025), "C": (1, 1025)}},
+        says="may be a threshold",
     ),
-    "relu, with NaN": Pair(F.relu, lambda x: torch.where(x <= 0, 0, x), ROWS, {"nonfinite": True}),
-    "a half-precision matmul": Pair(
-        torch.matmul, lambda a, b: (a.float() @ b.float()).to(a.dtype), ["M K", "K N"], HALF
+    "rounds halves away from zero": Pair(
+        lambda x: (x.abs() * 2 + 0.5).floor() * x.sign(),
+        lambda x: (x * 2).round(),
+        [Input("N", range=(-0.25, 0.25))],
+    ),
+    "takes variance from raw squares": Pair(
+        lambda x: x.square().mean(-1) - x.mean(-1).square(), variance, ROWS, says="a large mean"
+    ),
+    "starts a maximum at -1000": Pair(
+        starts_from(-1000), running_maximum, ROWS, {"level": "forward"}
+    ),
+    "starts a maximum at -1e30": Pair(starts_from(-1e30), running_maximum, ROWS, says="lowest"),
+    "adds its epsilon after the root": Pair(
+        lambda x: x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-12),
+        lambda x: x / (x.square().mean(-1, keepdim=True) + 1e-12).sqrt(),
+        [Input("N C", grad=False)],
+        {"dtypes": [torch.float32], "sizes": {"C": 64}},
+    ),
+    "loads vectors that are not aligned": Pair(
+        doubling(loads_aligned_vectors), double, ROWS, says="an offset"
+    ),
+    "accumulates in half precision": Pair(
+        summing(adds_in_its_own_dtype), row_sum, ROWS, {"dtypes": [torch.bfloat16]}
+    ),
+    "caches a weight by its address": Pair(caches_by_address(), product, TWO, kind="stale"),
+    "saves a size in a global": Pair(
+        keeps_a_shape_in_a_global(), lambda x: x.mean(-1), ROWS, kind="shared state"
     ),
 }

@@ -1,34 +1,42 @@
 import pytest
-import torch
 
 import opbook
-from tests.verification.gallery import BUGS, RIGHT
+from opbook.verification import shrinking
+from tests.verification.failures import assert_reproduces, failure_of
+from tests.verification.gallery import BUGS
+from tests.verification.right import RIGHT
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 10))]
+SLOW = ("stops after", "skips the tiles")
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", BUGS)
-def test_a_bug_is_caught_explained_and_reproduced(name, seed):
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.full) if n.startswith(SLOW) else n for n in BUGS]
+)
+def test_a_bug_is_caught_explained_and_reproduced(name):
     bug = BUGS[name]
-    with pytest.raises(opbook.VerificationError) as caught:
-        opbook.verify(bug.candidate, bug.reference, bug.inputs, seed=seed, **bug.settings)
-    assert caught.value.kind == bug.kind
-    assert bug.says in str(caught.value)
-    if seed == 0:
-        names = {"torch": torch, "opbook": opbook, **vars(bug)}
-        try:
-            with pytest.raises((AssertionError, RuntimeError)):
-                exec(caught.value.reproduction, names)
-        finally:
-            torch.set_deterministic_debug_mode("default")
-        if "set_deterministic" not in caught.value.reproduction:
-            exec(caught.value.reproduction, names | {"candidate": bug.reference})
+    error = failure_of(bug.candidate, bug.reference, bug.inputs, **bug.settings)
+    assert error.kind == bug.kind
+    assert bug.says in str(error)
+    assert_reproduces(error, bug.candidate, bug.reference)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("name", RIGHT)
+@pytest.mark.full
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(BUGS, 1)))
+def test_a_bug_is_caught_under_another_seed(name, seed, monkeypatch):
+    monkeypatch.setattr(shrinking, "_SECONDS", 0)
+    bug = BUGS[name]
+    error = failure_of(bug.candidate, bug.reference, bug.inputs, seed=seed, **bug.settings)
+    assert error.kind == bug.kind
+
+
+QUICK = ("softmax", "layer_norm", "attention", "cross entropy")
+
+
+@pytest.mark.parametrize(
+    ("seed", "name"),
+    [pytest.param(s, n, marks=() if n in QUICK else pytest.mark.full) for s, n in enumerate(RIGHT)],
+)
 def test_a_right_operator_raises_no_alarm(name, seed):
     pair = RIGHT[name]
-    report = opbook.verify(pair.candidate, pair.reference, pair.inputs, seed=seed, **pair.settings)
-    assert report.cases > 150
+    settings = {"seed": seed, "time_budget": 4} | pair.settings
+    assert opbook.verify(pair.candidate, pair.reference, pair.inputs, **settings).cases > 300

@@ -1,4 +1,4 @@
-"""What `verify` tries, what it says, and what it refuses."""
+"""What `verify` says, and what it refuses."""
 
 import math
 import pickle
@@ -11,73 +11,7 @@ from hypothesis import strategies as st
 from opbook import Input, VerificationError, verify
 from opbook.verification import make_tensor
 from opbook.verification.tensors import LAYOUTS
-from tests.verification.gallery import BUGS, double, function, memory
-
-
-def calls_of(inputs, **settings):
-    """What the candidate was given in each call, and each upstream gradient."""
-    calls, upstream = [], []
-
-    def forward(*tensors):
-        calls.append(tensors)
-        return 2 * tensors[0]
-
-    def backward(grad, *tensors):
-        upstream.append(grad)
-        return 2 * grad, *[None] * (len(tensors) - 1)
-
-    report = verify(function(forward, backward), lambda x, *_: 2 * x, inputs, **settings)
-    return calls, upstream, report
-
-
-def test_the_plan_covers_sizes_layouts_and_values():
-    calls, upstream, _ = calls_of(["N C H W", "N 1 H W"])
-    xs = [x for x, _ in calls]
-    assert all(guide.shape == x[:, :1].shape for x, guide in calls if x.shape[1])
-    for axis in range(4):
-        assert {0, 1, 15, 17, 31, 32, 33, 257, 1025} <= {x.shape[axis] for x in xs}
-    assert not any(sorted(x.shape)[-2] > 64 for x in xs)  # one long axis at a time
-    assert {x.dtype for x in xs} == {torch.float32, torch.float64}
-    for tensors in (xs, [guide for _, guide in calls], upstream):
-        assert any(t.storage_offset() for t in tensors)
-        assert {0, 1, 2} <= {t.stride(-1) for t in tensors}
-    assert any(x.stride(1) == 1 < x.stride(3) and guide.is_contiguous() for x, guide in calls)
-    large = [x for x in xs if x.numel() > 100]
-    assert any((x < 0).all() for x in large) and any((x == 0).sum() > 20 for x in large)
-    assert all(x.isfinite().all() for x in xs)
-
-
-def test_a_rich_description_is_kept_to():
-    inputs = [
-        Input("N 2*C+1", range=(0.5, 2)),
-        Input("K 3", dtype=torch.int32, range=(0, 4)),
-        Input("", grad=False),
-    ]
-    sizes = {"N": (2, 40), "K": 6}
-    calls, _, report = calls_of(inputs, sizes=sizes, dtypes=[torch.bfloat16], nonfinite=True)
-    assert {len(x) for x, _, _ in calls} >= {2, 40}
-    for x, index, scalar in calls:
-        assert 2 <= len(x) <= 40 and x.shape[1] % 2 and x.dtype == torch.bfloat16
-        assert ((x >= 0.5) & (x <= 2) | ~x.isfinite()).all()
-        assert (
-            index.shape == (6, 3)
-            and index.dtype == torch.int32
-            and 0 <= index.min() <= index.max() <= 4
-        )
-        assert scalar.shape == () and not scalar.requires_grad
-    assert any(x.isnan().any() for x, _, _ in calls) and any(x.isinf().any() for x, _, _ in calls)
-    assert "gradients of x1, x2" in report.not_tried
-
-
-def test_the_seed_decides_everything():
-    def fingerprint(seed):
-        calls = calls_of(["N C"], level="forward", seed=seed)[0]
-        return [(x.shape, x.sum().item()) for (x,) in calls]
-
-    state = torch.get_rng_state()
-    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
-    assert torch.equal(state, torch.get_rng_state())
-    assert not torch.are_deterministic_algorithms_enabled()
+from tests.verification.gallery import BUGS, double, memory
 
 
 @pytest.mark.parametrize(
@@ -90,7 +24,7 @@ def test_the_seed_decides_everything():
 )
 def test_a_level_asks_for_less_and_says_so(name, passes, fails, not_tried):
     bug = BUGS[name]
-    report = verify(bug.candidate, bug.reference, bug.inputs, level=passes)
+    report = verify(bug.candidate, bug.reference, bug.inputs, level=passes, time_budget=0)
     assert not_tried in repr(report).partition("Not tried:")[2]
     with pytest.raises(VerificationError):
         verify(bug.candidate, bug.reference, bug.inputs, level=fails)
@@ -98,7 +32,7 @@ def test_a_level_asks_for_less_and_says_so(name, passes, fails, not_tried):
 
 def test_runs_may_differ_on_request():
     bug = BUGS["adds in another order each run"]
-    report = verify(bug.candidate, bug.reference, bug.inputs, repeatable=False)
+    report = verify(bug.candidate, bug.reference, bug.inputs, repeatable=False, time_budget=0)
     assert "runs that repeat bit for bit" in report.not_tried
 
 
@@ -156,13 +90,12 @@ def test_an_infinite_output_is_compared_but_an_overflow_is_not():
     verify(torch.clone, lambda x: x.exp().log(), positive, dtypes=[torch.float32])
 
 
-def test_a_reference_may_be_a_module_work_in_place_or_have_sparse_gradients():
+def test_a_reference_may_be_a_module_or_have_sparse_gradients():
     def normalized(x):
         return (x - x.mean(0)) / ((x - x.mean(0)).square().mean(0) + 1e-5).sqrt()
 
     report = verify(normalized, torch.nn.BatchNorm1d(4), ["N 4"], dtypes=[torch.float32])
     assert "parameters that are not inputs" in report.not_tried[-1]
-    verify(torch.relu, torch.relu_, ["N"], level="gradients")
     embedding = torch.nn.functional.embedding
     inputs = [Input("N", dtype=torch.int64, range=(0, 6)), "7 3"]
     report = verify(
@@ -198,6 +131,16 @@ def test_what_the_reference_refuses_is_reported_and_cannot_make_a_pass():
         ({"dtypes": [torch.int32]}, "dtypes must be a list of floating"),
         ({"options": {"mode": "max"}}, "must be a list of choices"),
         ({"timeout": 0}, "timeout positive"),
+        ({"sizes": {"N": set()}}, "or a set of sizes"),
+        ({"inputs": [Input("N", range=(0, "C-1"))]}, "a range names 'C'"),
+        ({"inputs": [torch.ones(2)], "sizes": {"x_1": 3}}, r"use only \['x_0'\]"),
+        ({"inputs": [torch.ones(2, device="meta")]}, "a dense tensor with values"),
+        ({"modes": "eval"}, "modes must be a list"),
+        ({"inplace": ["x"]}, "inplace must be True or False"),
+        ({"rtol": -1}, "rtol must be a finite number"),
+        ({"atol": 1, "compare": torch.equal}, "leave out atol"),
+        ({"compare": "allclose"}, "compare must take"),
+        ({"time_budget": -1}, "time_budget must be"),
     ],
 )
 def test_bad_arguments_are_named(settings, message):

@@ -10,7 +10,7 @@ from opbook import ops
 from opbook.bench.measure import Result
 from opbook.ops.ncrelu import reference
 from opbook.verification import verify
-from opbook.verification.running import Function
+from opbook.verification.description import Function
 
 
 def run(device: torch.device) -> Iterator[Result]:

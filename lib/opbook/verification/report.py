@@ -1,25 +1,37 @@
-"""What `verify` returns and what it raises, in words and pictures."""
+"""What `verify` returns: what was really covered, and what was not."""
 
-import textwrap
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
+from opbook.verification.cases import EXAMPLE, Case
+from opbook.verification.covering import Level, Pair
+from opbook.verification.description import FLOATING, MODES, Description
+from opbook.verification.modules import Pairing
+from opbook.verification.search import FOR_TIME, Coverage
+from opbook.verification.sizes import Sizes
+from opbook.verification.tensors import LAYOUTS, VALUES, whole_range
 
-from opbook._notebook import show_in_notebook
-from opbook.verification.cases import Case, value_kinds
-from opbook.verification.description import FLOATING, Description
-from opbook.verification.judging import Failure
-from opbook.verification.reproducing import reproduction
-from opbook.verification.tensors import LAYOUTS, whole_range
-
-_WINDOW = 6  # the most rows and columns that are shown
+_MOST_NAMED = 6
 
 
-def _listed(items: Iterable[object]) -> str:
+def listed(items: Iterable[object]) -> str:
     return ", ".join(str(item).removeprefix("torch.") for item in items)
+
+
+def _some(items: Iterable[object]) -> str:
+    items = list(items)
+    more = len(items) - _MOST_NAMED
+    return listed(items[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number} {thing}{'s' * (number != 1)}"
+
+
+def _sizes(sizes: Sizes) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,161 +46,199 @@ class Report:
     __module__ = "opbook.verification"
 
     @classmethod
-    def of(
-        cls, description: Description, passed: Sequence[Case], left_out: Sequence[tuple[Case, str]]
-    ) -> "Report":
-        def span(name: str, cases: Iterable[Case]) -> set[int]:
-            return {case.sizes[name] for case in cases}
-
-        dtypes = [d for d in description.dtypes if any(case.dtype == d for case in passed)]
-        seen = {"random", *(kind for case in passed for kind in case.values.values())}
-        sizes = {name: span(name, passed) for name in description.sizes}
-        tried = [
-            f"{_listed(dtypes)} on {description.device}",
-            f"sizes: {_listed(f'{n} {min(s)}..{max(s)}' for n, s in sizes.items()) or 'fixed'}",
-            f"values: {_listed(kind for kind in value_kinds(description) if kind in seen)}",
-            *(f"{name}: {_listed(map(repr, c))}" for name, c in description.options.items()),
-            "changed inputs, and output that was never written",
-        ]
-        for name, each in zip(description.names, description.inputs, strict=True):
-            if each.dtype and not each.dtype.is_floating_point:
-                low, high = each.range or whole_range(each.dtype)
-                tried.append(f"{name}: {_listed([each.dtype])}, from {low} to {high} only")
-        not_tried = []
-        if others := [dtype for dtype in FLOATING if dtype not in dtypes]:
-            not_tried.append(_listed(others))
-        pairs = zip(description.names, description.inputs, strict=True)
-        graded = [
-            name for name, each in pairs if each.has_gradient and description.includes("gradients")
-        ]
-        if graded:
-            tried.append(f"gradients of {_listed(graded)}, under a random upstream gradient")
-        if ungraded := [name for name in description.names if name not in graded]:
-            not_tried.append(f"gradients of {_listed(ungraded)}")
-        is_full = description.includes("full")
-        for was_tried, text in (
-            (description.includes("layouts"), f"layouts: {_listed(list(LAYOUTS)[1:])}"),
-            (is_full, "inputs that need no gradient, and two calls in flight"),
-            (is_full and description.repeatable, "runs that repeat bit for bit"),
-        ):
-            (tried if was_tried else not_tried).append(text)
-        if not description.nonfinite:
-            not_tried.append(
-                "NaN and infinities as inputs; NaN and overflow in the reference's results"
-            )
-        for reason in dict.fromkeys(reason for _, reason in left_out):
-            cases = [case for case, why in left_out if why == reason]
-            lost = [
-                f"{n} = {_listed(sorted(s))}" for n in sizes if (s := span(n, cases) - sizes[n])
-            ]
-            not_tried.append(
-                f"{len(cases)} cases {reason}" + (f" ({'; '.join(lost)})" if lost else "")
-            )
-        not_tried.append("second derivatives, and gradients of parameters that are not inputs")
-        return cls(description.level, len(passed), tuple(tried), tuple(not_tried))
+    def of(cls, description: Description, coverage: Coverage, pairing: Pairing | None) -> "Report":
+        lines = list(_Writer(description, coverage, pairing).lines())
+        tried, not_tried = (tuple(t for was, t in lines if was == kind) for kind in (True, False))
+        return cls(description.settings.level, len(coverage.passed), tried, not_tried)
 
     def __repr__(self) -> str:
         lines = [f"Passed at level {self.level}.", "Tried:", *(f"  {line}" for line in self.tried)]
         return "\n".join([*lines, "Not tried:", *(f"  {line}" for line in self.not_tried)])
 
 
-def _window(failure: Failure) -> tuple[str, dict[str, Tensor]]:
-    """Return the index of the part around the first wrong element, and that part of each tensor."""
-    if failure.expected is None or failure.got is None or failure.wrong is None:
-        return "", {}
-    first, shape = failure.wrong.nonzero()[0].tolist(), failure.wrong.shape
-    index: list[Any] = first[:-2]
-    for position, size in list(zip(first, shape, strict=True))[-2:]:
-        start = max(0, min(position - _WINDOW // 2, size - _WINDOW))
-        index.append(slice(start, min(size, start + _WINDOW)))
-    expected, got = (
-        torch.atleast_2d(t[tuple(index)].real.double()) for t in (failure.expected, failure.got)
-    )
-    # What rounding explains is shown as 0, so that the eye goes to the rest.
-    difference = (got - expected).where(torch.atleast_2d(failure.wrong[tuple(index)]), 0)
-    words = ", ".join(f"{i.start}:{i.stop}" if isinstance(i, slice) else str(i) for i in index)
-    titles = (
-        ("first run", "later run")
-        if failure.kind in ("unrepeatable", "shared state")
-        else ("expected", "got")
-    )
-    return f"[{words}]", {titles[0]: expected, titles[1]: got, "difference": difference}
+#: Each with whether it was tried.
+_Lines = Iterator[tuple[bool, str]]
 
 
-def _table(planes: dict[str, Tensor]) -> list[str]:
-    blocks = []
-    for title, plane in planes.items():
-        cells = [[f"{value + 0.0:.4g}" for value in row] for row in plane.tolist()]
-        width = max(len(cell) for row in cells for cell in row)
-        rows = [title, *(" ".join(cell.rjust(width) for cell in row) for row in cells)]
-        blocks.append([row.ljust(max(map(len, rows))) for row in rows])
-    return ["  " + "  |  ".join(parts).rstrip() for parts in zip(*blocks, strict=True)]
+@dataclass
+class _Writer:
+    description: Description
+    coverage: Coverage
+    pairing: Pairing | None
 
+    def __post_init__(self) -> None:
+        self.settings, self.passed = self.description.settings, self.coverage.passed
 
-class VerificationError(AssertionError):
-    """The candidate failed. In a notebook this shows itself with a picture.
+    def lines(self) -> _Lines:
+        yield from self._dtypes_and_sizes()
+        yield from self._values_and_options()
+        yield from self._gradients_and_calls()
+        yield from self._modules()
+        yield from self._pairs()
+        yield from self._tolerance()
+        yield from self._shortfalls()
+        parameters = "" if self.pairing else ", and gradients of parameters that are not inputs"
+        yield False, f"second derivatives{parameters}"
 
-    Attributes:
-        kind: `values`, `shape`, `dtype`, `device`, `no gradient`, `changed input`, `unwritten`,
-            `unrepeatable`, `shared state`, `exception`, `crash` or `hang`.
-        conditions: What the failing cases share, such as "`guide` is not contiguous".
-        inputs: The tensors of the smallest failing case, by name.
-        options: Its keyword arguments.
-        reproduction: Python that fails in the same way, given `candidate` and `reference`.
-    """
+    def _span(self, name: str, cases: Iterable[Case]) -> set[int]:
+        return {case.sizes[name] for case in cases}
 
-    __module__ = "opbook"
+    def _dtypes_and_sizes(self) -> _Lines:
+        description = self.description
+        tensors = [*description.inputs.values(), *description.state.values()]
+        dtypes = [d for d in self.settings.dtypes if any(case.dtype == d for case in self.passed)]
+        if all(each.dtype for each in tensors):
+            dtypes = list(dict.fromkeys(each.dtype for each in tensors if each.dtype))
+        yield True, f"{listed(dtypes)} on {self.settings.device}"
+        if others := [dtype for dtype in FLOATING if dtype not in dtypes]:
+            yield False, listed(others)
 
-    kind: str
-    conditions: tuple[str, ...]
-    inputs: dict[str, Tensor]
-    options: dict[str, Any]
-    reproduction: str
-    _failure: Failure
-    _was_rendered = False
+        for name in description.examples:
+            yield True, f'{name}: the example, and the shape "{description.inputs[name].shape}"'
+        spans = []
+        for name, axis in description.axes.items():
+            seen = sorted(self._span(name, self.passed))
+            spans.append(
+                f"{name} {{{listed(seen)}}}" if axis.is_set else f"{name} {seen[0]}..{seen[-1]}"
+            )
+        yield True, f"sizes: {listed(spans) or 'fixed'}"
+        shapes = (
+            i.shape_for(case.sizes) for case in self.passed for i in description.inputs.values()
+        )
+        if largest := max(shapes, key=math.prod, default=()):
+            shape = "×".join(map(str, largest))
+            yield True, f"largest tensor: {math.prod(largest):,} elements ({shape})"
 
-    @classmethod
-    def of(
-        cls, failure: Failure, conditions: Sequence[str], description: Description
-    ) -> "VerificationError":
-        case = failure.case
-        lines = [failure.text[0].upper() + failure.text[1:] + ("" if failure.mishap else ".")]
-        if conditions:
-            lines.append(f"In the cases tried, it fails only when {', and '.join(conditions)}.")
-        facts = [f"{name}={size}" for name, size in case.sizes.items()]
-        facts += [f"{name}={value!r}" for name, value in case.options(description).items()]
-        lines += ["", f"Smallest case found: {_listed([*facts, case.dtype])}"]
-        where, planes = _window(failure)
-        if planes and failure.wrong is not None:
-            count = f"{int(failure.wrong.sum())} of {failure.wrong.numel()}"
-            lines += [
-                f"{count} elements differ. This is {failure.subject}{where}:",
-                *_table(planes),
+    def _values_and_options(self) -> _Lines:
+        seen = {"random", *(kind for case in self.passed for kind in case.values.values())}
+        yield True, f"values: {listed(kind for kind in (*VALUES, EXAMPLE) if kind in seen)}"
+        for name, each in self.description.inputs.items():
+            if each.range or (each.dtype and each.is_whole):
+                low, high = each.range or whole_range(each.dtype or FLOATING[0])
+                own = f"{listed([each.dtype])}, " if each.dtype else ""
+                yield True, f"{name}: {own}from {low} to {high} only"
+        for name, choices in self.settings.options.items():
+            met = sorted({case.choices[name] for case in self.passed})
+            yield True, f"{name}: {listed(repr(choices[index]) for index in met)}"
+        if not self.settings.nonfinite:
+            yield False, "NaN and infinities as inputs; NaN and overflow in the reference's results"
+
+    def _gradients_and_calls(self) -> _Lines:
+        description, settings = self.description, self.settings
+        yield True, "changed inputs, and output that was never written"
+        if written := [name for name in description.inputs if name in description.written]:
+            hint = "" if self.coverage.works_in_place else ", which inplace=True asks for"
+            yield self.coverage.works_in_place, f"that {listed(written)} is changed in place{hint}"
+        has_gradients = settings.includes("gradients")
+        graded = [
+            n for n, each in description.inputs.items() if each.has_gradient and has_gradients
+        ]
+        if graded:
+            yield True, f"gradients of {listed(graded)}, under a random upstream gradient"
+        if ungraded := [name for name in description.inputs if name not in graded]:
+            yield False, f"gradients of {listed(ungraded)}"
+        seen = {layout for case in self.passed for layout in case.layouts.values()}
+        for was_tried in (True, False):
+            if layouts := [name for name in list(LAYOUTS)[1:] if (name in seen) == was_tried]:
+                yield was_tried, f"layouts: {listed(layouts)}"
+        is_full, waived = settings.includes("full"), self.coverage.waived_runs
+        yield is_full, "inputs that need no gradient"
+        for was_asked, run, text in (
+            (is_full, "interrupted", "two calls in flight"),
+            (is_full, "reused", "tensors that get new values between calls"),
+            (is_full and settings.repeatable, "again", "runs that repeat bit for bit"),
+        ):
+            because = ", which the reference itself fails" * (run in waived)
+            yield was_asked and run not in waived, text + because
+
+    def _modules(self) -> _Lines:
+        if not (pairing := self.pairing):
+            return
+        for mode in MODES:
+            yield any(case.mode == mode for case in self.passed), f"{mode} mode"
+        names = pairing.reference.names
+        if parameters := [own for name, own in names.items() if name.startswith("parameter")]:
+            yield True, f"random parameters: {_some(parameters)}"
+            graded = [names[n] for n, each in self.description.state.items() if each.has_gradient]
+            yield (
+                self.settings.includes("gradients"),
+                f"gradients of parameters: {_some(graded) or 'none has one'}",
+            )
+        if buffers := [own for name, own in names.items() if name.startswith("buffer")]:
+            yield True, f"updates of buffers: {_some(buffers)}"
+        pairs = [(mine, names[name]) for name, mine in pairing.candidate.names.items()]
+        if renamed := [f"{mine} for {own}" for mine, own in pairs if mine != own]:
+            yield True, f"paired by shape and order: {_some(renamed)}"
+        if pairing.unpaired:
+            yield False, f"tensors with no partner, left as they are: {_some(pairing.unpaired)}"
+
+    def _level(self, level: Level) -> str:
+        factor, value = level
+        kind, _, name = factor.partition(" ")
+        chosen: Any = value
+        if kind == "option":
+            return f"{name}={self.settings.options[name][chosen]!r}"
+        if kind == "frozen":
+            return f"no gradient for {_some(sorted(chosen))}" if chosen else "every gradient"
+        if isinstance(chosen, tuple):
+            return f"long {chosen[1]}"
+        return f"{name}={value}" if name else f"{listed([value])} {kind}"
+
+    def _pair(self, pair: Pair) -> str:
+        return " with ".join(sorted(map(self._level, pair)))
+
+    def _pairs(self) -> _Lines:
+        settings, missing = self.settings, self.coverage.missing
+        factors = {
+            "each axis long": any(a.low < a.high for a in self.description.axes.values()),
+            "dtype": len(settings.dtypes) > 1,
+            "option": bool(settings.options),
+            "mode": len(self.description.modes) > 1,
+            "layout": settings.includes("layouts"),
+            "kind of values": True,
+            "gradient or none": settings.includes("full"),
+        }
+        if len(varied := [name for name, varies in factors.items() if varies]) > 1:
+            but = ", but for those below" * bool(missing or self.coverage.cuts)
+            yield True, f"every pair of: {listed(varied)}{but}"
+        if missing:
+            yield False, f"{_count(len(missing), 'pair')}, such as {self._pair(missing[0])}"
+
+    def _tolerance(self) -> _Lines:
+        settings = self.settings
+        limits = {"rtol": settings.rtol, "atol": settings.atol}
+        if own := [f"{name}={limit:g}" for name, limit in limits.items() if limit is not None]:
+            yield True, f"with your own tolerance: {listed(own)}"
+        if settings.compare:
+            name = getattr(settings.compare, "__name__", None) or repr(settings.compare)
+            yield True, f"with your own comparison: {name}"
+        if self.coverage.unstable:
+            cases = _count(self.coverage.unstable, "case")
+            yield (
+                False,
+                f"in {cases}, elements that the reference's own rounding can change altogether",
+            )
+
+    def _shortfalls(self) -> _Lines:
+        for reason in dict.fromkeys(reason for reason, _, _ in self.coverage.cuts):
+            cuts = [(planned, tried) for why, planned, tried in self.coverage.cuts if why == reason]
+            planned, tried = max(cuts, key=lambda cut: self.description.elements(cut[0]))
+            cases, example = _count(len(cuts), "case"), f"{_sizes(planned)} to {_sizes(tried)}"
+            if reason == FOR_TIME:
+                yield (
+                    False,
+                    f"the full size of {cases}, cut {reason} (time_budget), such as {example}",
+                )
+            else:
+                yield False, f"the full size of {cases} {reason}, cut as from {example}"
+        for reason in dict.fromkeys(reason for _, reason in self.coverage.left_out):
+            left_out = [case for case, why in self.coverage.left_out if why == reason]
+            lost = [
+                f"{name} = {_some(sorted(sizes))}"
+                for name in self.description.axes
+                if (sizes := self._span(name, left_out) - self._span(name, self.passed))
             ]
-        heading = "To reproduce, with the two functions as `candidate` and `reference`:"
-        if failure.kind in ("crash", "hang"):
-            heading = f"{heading[:-1]} (expect a {failure.kind}):"
-        code = reproduction(failure, description)
-        error = cls("\n".join([*lines, "", heading, textwrap.indent(code, "  ")]))
-        error.kind, error.conditions, error.reproduction = failure.kind, tuple(conditions), code
-        error.inputs = dict(zip(description.names, case.make_inputs(description), strict=True))
-        error.options, error._failure = case.options(description), failure
-        return error
-
-    def _show_picture(self) -> None:
-        where, planes = _window(self._failure)
-        if planes:
-            difference = {"difference": planes.pop("difference")}
-            caption = f"{self._failure.subject}{where}"
-            show_in_notebook(lambda viz: viz.grids(planes, difference, caption, same_scale=True))
-
-    def _ipython_display_(self) -> None:
-        self._show_picture()
-        print(self)
-
-    def _render_traceback_(self) -> list[str]:
-        # IPython's hook, for an error that nobody caught. It is called again for the history.
-        if not self._was_rendered:
-            self._was_rendered = True
-            self._show_picture()
-        return [f"VerificationError: {self}", *getattr(self, "__notes__", [])]
+            yield (
+                False,
+                f"{_count(len(left_out), 'case')} {reason}" + f" ({'; '.join(lost)})" * bool(lost),
+            )

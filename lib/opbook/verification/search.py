@@ -1,123 +1,154 @@
-"""`verify`: goes through the cases, and stops at the first that fails."""
+"""Goes through the plan's cases, stops at the first that fails, and notes what was covered."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
-import torch
+from opbook.verification.budget import Budget
+from opbook.verification.cases import Case
+from opbook.verification.covering import Pair
+from opbook.verification.description import MOST_ELEMENTS
+from opbook.verification.judging import LATER_RUNS, Failure, Judge, Refused
+from opbook.verification.plan import Plan, Planned
+from opbook.verification.running import Candidate
+from opbook.verification.sizes import Sizes
+from opbook.verification.tolerance import differs
 
-from opbook.verification.cases import Case, all_cases
-from opbook.verification.description import MOST_ELEMENTS, Description, Input
-from opbook.verification.isolation import Isolated
-from opbook.verification.judging import Judge, Refused
-from opbook.verification.report import Report, VerificationError
-from opbook.verification.running import Candidate, Function
-from opbook.verification.shrinking import Shrinker
+FOR_TIME = "to save time and memory"
 
 
-def verify(
-    candidate: Function,
-    reference: Function,
-    inputs: Sequence[str | Input],
-    *,
-    level: str = "full",
-    sizes: Mapping[str, int | tuple[int, int]] | None = None,
-    options: Mapping[str, Sequence[Any]] | None = None,
-    dtypes: Sequence[torch.dtype] = (torch.float32, torch.float64),
-    device: str | torch.device = "cpu",
-    nonfinite: bool = False,
-    repeatable: bool = True,
-    isolate: bool = False,
-    timeout: float = 60,
-    seed: int = 0,
-    _watch: Callable[[], AbstractContextManager[Any]] = nullcontext,
-) -> Report:
-    """Check that `candidate` computes what `reference` does, on inputs chosen to break it.
+@dataclass
+class Coverage:
+    passed: list[Case] = field(default_factory=list)
+    #: Cases with the reason, in words that follow "3 cases".
+    left_out: list[tuple[Case, str]] = field(default_factory=list)
+    #: For each case that was tried smaller than planned: why, as planned, and as tried.
+    cuts: list[tuple[str, Sizes, Sizes]] = field(default_factory=list)
+    #: The pairs of the covering array that have met in no case that passed.
+    missing: list[Pair] = field(default_factory=list)
+    #: The candidate's later runs that the reference itself would fail.
+    waived_runs: set[str] = field(default_factory=set)
+    #: How many cases had elements that rounding changes altogether.
+    unstable: int = 0
+    works_in_place: bool = False
 
-    Both take tensors, and return a tensor or a tuple of them. A case on which the reference raises
-    is left out, and the report says so.
 
-    Args:
-        inputs: One description for each argument: a shape such as `"N C H W"`, in which equal
-            names are equal sizes, or an `Input`.
-        level: Each includes those before it. `forward`: outputs, over sizes and kinds of values.
-            `gradients`: every gradient too. `layouts`: strided, offset, expanded and channels-last
-            tensors. `full`: large values, frozen inputs, repeated runs and two calls in flight.
-        sizes: A fixed size or (least, greatest) for any name. The default is (0, 1025).
-        options: Keyword arguments for both functions, each with a list of its choices.
-        dtypes: The dtypes under test.
-        device: Where the inputs are made.
-        nonfinite: Put NaN and infinities in the inputs too, and compare them in the results.
-        repeatable: Whether two runs must agree bit for bit. Atomic additions do not.
-        isolate: Run the candidate in another process, so that a crash or a hang is a failure.
-        timeout: With `isolate`, the seconds that one case may take, any first build included.
-        seed: Another seed gives other values and other mixed cases.
+class Search:
+    def __init__(self, judge: Judge, budget: Budget) -> None:
+        self.coverage = Coverage()
+        self._judge, self._budget, self._description = judge, budget, judge.description
+        self._plan = Plan(self._description)
+        self._covered: set[Pair] = set()
+        self._first_refusal: BaseException | None = None
 
-    Returns:
-        A report of what was tried and what was not.
-
-    Raises:
-        VerificationError: With the smallest failing case that was found.
-
-    >>> verify(lambda x: (x + x.abs()) / 2, torch.relu, ["N C"], level="forward").level
-    'forward'
-    """
-    __tracebackhide__ = True  # for pytest: the message says more than these frames
-    if not isinstance(seed, int) or not timeout > 0:
-        raise ValueError(f"seed must be an int and timeout positive, but got {seed!r}, {timeout!r}")
-    description = Description.of(
-        [reference, candidate],
-        inputs,
-        sizes or {},
-        options or {},
-        dtypes,
-        device,
-        level,
-        nonfinite=nonfinite,
-        repeatable=repeatable,
-        seed=seed,
-    )
-
-    def on_copies(*tensors: torch.Tensor, **chosen: Any) -> Any:  # a reference may work in place
-        return reference(*(tensor.clone() for tensor in tensors), **chosen)
-
-    runner = Candidate(candidate, description, _watch)
-    isolated = Isolated(runner, timeout, on_gpu=description.device.type == "cuda")
-    judge = Judge(isolated if isolate else runner, on_copies, description)
-    passed: list[Case] = []
-    left_out: list[tuple[Case, str]] = []
-    first_refusal = None
-    try:
-        for case in all_cases(description):
-            if not description.fits(case.sizes):
-                left_out.append((case, f"with over {MOST_ELEMENTS:,} elements"))
-                continue
-            try:
-                failure = judge(case)
-            except Refused as refusal:
-                first_refusal = first_refusal or refusal.__cause__
-                left_out.append(
-                    (case, f"on which the reference raised, first {first_refusal!r:.70}")
-                )
-                continue
-            if failure:
-                if failure.kind == "hang":  # smaller cases need not be waited for as long
-                    isolated.seconds = min(timeout, 1)
-                shrinker = Shrinker(judge, failure)
-                shrinker.run()
-                raise VerificationError.of(shrinker.failure, shrinker.conditions, description)
-            passed.append(case)
-    finally:
-        isolated.close()
-
-    if len(left_out) > len(passed):
-        raise ValueError(
-            f"Only {len(passed)} of {len(passed) + len(left_out)} cases could be tried, which "
-            "proves too little. Describe inputs and sizes that the reference accepts. It said: "
-            f"{first_refusal or 'nothing, but the inputs are too large'}"
-        ) from first_refusal
-    if not judge.compared:
-        raise ValueError(
-            "Nothing was compared: the reference's results are all empty or not finite"
+    def run(self) -> Failure | None:
+        """Return the first failure. Raise `ValueError` if a pass would prove too little."""
+        if failure := self._go_through(self._plan.cases()):
+            return failure
+        self._demand_enough()
+        if failure := self._go_through(self._plan.second_tries(self._covered)):
+            return failure
+        coverage = self.coverage
+        coverage.missing = [p for p in self._plan.covering.pairs() if p not in self._covered]
+        coverage.unstable, coverage.works_in_place = (
+            self._judge.unstable,
+            self._judge.works_in_place,
         )
-    return Report.of(description, passed, left_out)
+        return None
+
+    def _demand_enough(self) -> None:
+        passed = self.coverage.passed
+        dtypes = {case.dtype for case in passed}  # one that never works is simply reported
+        lost = sum(not passed or case.dtype in dtypes for case, _ in self.coverage.left_out)
+        if lost > len(passed) or not passed:
+            raise ValueError(
+                f"Only {len(passed)} of {len(passed) + lost} cases could be tried, which proves "
+                "too little. Describe inputs and sizes that the reference accepts. It said: "
+                f"{self._first_refusal or 'nothing, but the inputs are too large'}"
+            ) from self._first_refusal
+        if not self._judge.compared:
+            raise ValueError(
+                "Nothing was compared: the reference's results are all empty or not finite"
+            )
+
+    def _go_through(self, cases: list[Planned]) -> Failure | None:
+        self._budget.expect(cases)
+        return next(filter(None, map(self._try, cases)), None)
+
+    def _try(self, planned: Planned) -> Failure | None:
+        coverage, target, started = self.coverage, planned.case.sizes, time.perf_counter()
+        if not self._description.allows(target):
+            return None
+        reached, why = None, f"with over {MOST_ELEMENTS:,} elements"
+        for step in self._budget.steps(planned):
+            for sizes in self._fallbacks(step):
+                try:
+                    if failure := self._judged(replace(planned.case, sizes=sizes)):
+                        return failure
+                except Refused as refusal:
+                    why = self._reason_for(refusal)
+                else:
+                    reached, why = sizes, FOR_TIME if sizes == step else why
+                    break
+            if reached != step:
+                break
+        if planned.weight:
+            self._budget.spend(time.perf_counter() - started)
+
+        if reached is None:
+            coverage.left_out.append((planned.case, why))
+            return None
+        if reached != target:
+            coverage.cuts.append((why, target, reached))
+        if planned.row:
+            self._covered |= self._plan.covering.covered_by(planned.row)
+        return None
+
+    def _fallbacks(self, sizes: Sizes) -> Iterator[Sizes]:
+        """A reference may have a limit, or need a multiple. Long axes then try powers of two."""
+        yield sizes
+        axes = self._description.axes
+        while long := [n for n, size in sizes.items() if size > 64 and not axes[n].is_set]:
+            sizes = {**sizes, **{n: 2 ** (sizes[n] - 1).bit_length() // 2 for n in long}}
+            if self._description.fits(sizes):
+                yield sizes
+
+    def _reason_for(self, refusal: Refused) -> str:
+        if refusal.__cause__ is None:
+            return str(refusal)
+        self._first_refusal = self._first_refusal or refusal.__cause__
+        return f"on which the reference raised, first {self._first_refusal!r:.70}"
+
+    def _judged(self, case: Case) -> Failure | None:
+        failure = self._judge(case)
+        self._budget.record(case.sizes, self._judge.cost)
+        if failure and not self._is_the_references_too(failure):
+            return failure
+        if failure and failure.run not in LATER_RUNS:
+            raise Refused("that the reference itself would fail in the same way")
+        if failure:
+            self.coverage.waived_runs.add(failure.run)
+        self.coverage.passed.append(case)
+        return None
+
+    def _is_the_references_too(self, failure: Failure) -> bool:
+        """Nothing is asked of the candidate that the reference would not do in its place."""
+        case = failure.case
+        is_plain = failure.run not in LATER_RUNS and not case.layouts
+        if failure.kind in ("crash", "hang") or (is_plain and failure.kind != "changed input"):
+            return False
+        reference = self._judge.reference
+        with suppress(Refused):
+            own = Judge(Candidate(reference), reference)(case)
+            if own and (own.kind, own.subject, own.run) == (
+                failure.kind,
+                failure.subject,
+                failure.run,
+            ):
+                if own.mishap and failure.mishap:
+                    return own.mishap.classes == failure.mishap.classes
+                if own.got is None or failure.got is None or failure.run in LATER_RUNS:
+                    return True
+                return not differs(own.got, failure.got).any()
+        return False

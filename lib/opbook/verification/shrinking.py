@@ -1,8 +1,6 @@
 """Makes a failing case small, and finds what the cases that fail have in common.
 
-Both come from one kind of experiment: change one thing, and see whether it still fails. Hypothesis
-cannot do this part. It shrinks only cases that it drew, and for as long as it likes, while here
-each try may be a hang.
+Both come from one kind of experiment: change one thing, and see whether it still fails.
 """
 
 import itertools
@@ -11,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from opbook.verification.cases import UPSTREAM, Case
+from opbook.verification.cases import EXAMPLE, UPSTREAM, Case, Stock
 from opbook.verification.judging import Failure, Judge, Refused
 from opbook.verification.tensors import LAYOUTS, VALUES
 
@@ -70,7 +68,7 @@ class Shrinker:
             if time.monotonic() > self._deadline:
                 raise _OutOfTime
             with suppress(Refused):
-                failure = self._judge(replace(case, seed=case.seed + draw))
+                failure = self._judge(replace(case, seed=case.seed + draw), draws=2)
                 if failure and _family(failure) == _family(self.failure):
                     yield failure
 
@@ -88,22 +86,23 @@ class Shrinker:
             self._adopt(replace(self._case, frozen=self._case.frozen - {name}))
         for name in [name for name, choice in self._case.choices.items() if choice]:
             self._adopt(replace(self._case, choices={**self._case.choices, name: 0}))
-        if self._case.dtype != self._description.dtypes[0]:
-            self._adopt(replace(self._case, dtype=self._description.dtypes[0]))
+        if self._case.dtype != (first := self._description.settings.dtypes[0]):
+            self._adopt(replace(self._case, dtype=first))
 
     def _tell_zeros_from_ties(self) -> None:
         """Ties are drawn from a few values, and zero is one of them."""
-        tensors = self._case.make_inputs(self._description)
-        for name, tensor in zip(self._description.names, tensors, strict=True):
-            if self._case.values.get(name) == "ties" and len(tensor.unique()) == tensor.numel():
+        for name, tensor in Stock(self._description).inputs(self._case).items():
+            is_tied = self._case.values.get(name) == "ties"
+            if is_tied and len(set(tensor.flatten().tolist())) == tensor.numel():
                 self._adopt(replace(self._case, values={**self._case.values, name: "zeros"}))
 
     def _shrink_sizes(self) -> None:
         for name in self._case.sizes:
-            size = self._case.sizes[name]
-            if any(self._adopt(self._case.resized(**{name: n})) for n in range(1, min(size, 6))):
+            size, axis = self._case.sizes[name], self._description.axes[name]
+            smaller = [n for n in (axis.allowed if axis.is_set else range(6)) if 0 < n < size]
+            if any(self._adopt(self._case.resized(**{name: n})) for n in smaller) or axis.is_set:
                 continue
-            passing = max(5, self._description.sizes[name][0] - 1)
+            passing = max(5, self._description.axes[name].low - 1)
             # Most limits are powers of two, and a search that knows it needs few large tries.
             powers = [2**power + 1 for power in range(3, size.bit_length())]
             for guess in [guess for guess in powers if passing < guess < size]:
@@ -117,7 +116,7 @@ class Shrinker:
                 guess = (passing + self._case.sizes[name]) // 2
 
     def _conditions(self) -> Iterator[str]:
-        case, description = self._case, self._description
+        case, settings, modes = self._case, self._description.settings, self._description.modes
         for name, layout in case.layouts.items():
             # An offset tensor is contiguous, and some layouts are plain on a tensor this small.
             others = [other for other in LAYOUTS if other not in ("contiguous", "offset")]
@@ -128,19 +127,24 @@ class Shrinker:
             broadly = layout != "offset" and len(families) > 1
             yield f"{_quoted(name)} {'is not contiguous' if broadly else LAYOUTS[layout]}"
         for name, kind in case.values.items():
-            yield f"{_quoted(name)} {VALUES[kind]}"
+            yield f"{_quoted(name)} {'is the example' if kind == EXAMPLE else VALUES[kind]}"
         for name in sorted(case.frozen):
             yield f"{_quoted(name)} needs no gradient"
-        dtypes = [d for d in description.dtypes if self._fails(replace(case, dtype=d))]
-        if 0 < len(dtypes) < len(description.dtypes):
+        dtypes = [d for d in settings.dtypes if self._fails(replace(case, dtype=d))]
+        if 0 < len(dtypes) < len(settings.dtypes):
             yield f"the dtype is {' or '.join(str(d).removeprefix('torch.') for d in dtypes)}"
-        for name, choices in description.options.items():
+        for name, choices in settings.options.items():
             tried = (replace(case, choices={**case.choices, name: i}) for i in range(len(choices)))
             chosen = [
                 repr(c) for c, other in zip(choices, tried, strict=True) if self._fails(other)
             ]
             if 0 < len(chosen) < len(choices):
                 yield f"`{name}` is {' or '.join(chosen)}"
+        if any(not self._fails(replace(case, mode=mode)) for mode in modes):
+            yield f"the module is in {case.mode} mode"
+        if total := self._total_condition():
+            yield total
+            return
         explained: set[str] = set()
         for pair in itertools.combinations(case.sizes, 2):
             if explained.isdisjoint(pair) and (relation := self._relation(*pair)):
@@ -149,6 +153,23 @@ class Shrinker:
         for name in case.sizes:
             if name not in explained:
                 yield from self._size_condition(name)
+
+    def _total_condition(self) -> str | None:
+        """Say so if it is the number of elements that matters, and not how axes share them."""
+        case, elements = self._case, self._description.elements(self._case.sizes)
+        long = sorted(
+            (name for name, size in case.sizes.items() if size > 8), key=case.sizes.__getitem__
+        )
+        if len(long) < 2 or elements < 1000:
+            return None
+        halved = {long[-1]: case.sizes[long[-1]] // 2 + 1}
+        shares = [
+            case.resized(**halved, **{long[0]: 2 * case.sizes[long[0]]}),
+            case.resized(**halved),
+        ]
+        if [bool(self._fails(other)) for other in shares] != [True, False]:
+            return None
+        return f"an input has about {elements:,} elements or more"
 
     def _relation(self, first: str, second: str) -> str | None:
         """Say how two sizes compare, if equal ones pass and unequal ones go on failing."""

@@ -1,143 +1,267 @@
 """How far a result may lie from the reference's, and still be only rounding."""
 
 import math
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from opbook.verification.cases import Case, usual_sizes
-from opbook.verification.description import Description
-from opbook.verification.running import Function, Outcome, call
+from opbook.verification.cases import Case
+from opbook.verification.running import Caller, Job, Outcome, Subject
+from opbook.verification.tensors import EXTREME, NONFINITE, TIED, is_inexact
+from opbook.verification.watching import Noise, rounding_unit
+
+_FLOAT32 = rounding_unit(torch.float32)
+_SAMPLE = 4096  # elements enough for a median
+
+Results = dict[str, Tensor]
 
 
-def _eps(dtype: torch.dtype) -> float:
-    # float64 has digits to spare: a thousand roundings are still far less than one of float32's.
-    return max(torch.finfo(dtype).eps, 2.0**-42)
+def differs(a: Tensor, b: Tensor) -> Tensor:
+    return (a != b) & ~(a.isnan() & b.isnan())
 
 
 def _wide(tensor: Tensor) -> Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
-def _finite_sizes(tensor: Tensor) -> Tensor:
-    return _wide(tensor[tensor.isfinite()]).abs()
+def _sizes(tensor: Tensor) -> Tensor:
+    return _wide(tensor).abs().nan_to_num(0, 0, 0)
 
 
 def _largest(tensor: Tensor) -> float:
-    sizes = _finite_sizes(tensor)
-    return sizes.max().item() if sizes.numel() else 0.0
+    return _sizes(tensor).max().item() if tensor.numel() else 0.0
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    return _sizes(tensor.flatten()[:: tensor.numel() // _SAMPLE | 1])
+
+
+def _median(tensor: Tensor) -> float:
+    return _sample(tensor).median().item()
 
 
 def _typical(tensor: Tensor) -> float:
-    sizes = _finite_sizes(tensor)
+    """Return the median size of the elements that are not 0."""
+    sizes = _sample(tensor)
     return sizes[sizes > 0].median().item() if sizes.any() else 0.0
+
+
+def _distance(a: Tensor, b: Tensor) -> Tensor:
+    """Infinite where only one is a number, or where integers differ: an index has no near miss."""
+    if not is_inexact(a):
+        return torch.where(a != b, math.inf, 0.0).double()
+    apart = (_wide(a) - _wide(b)).abs().nan_to_num(math.inf, math.inf)
+    return apart.masked_fill_(~differs(a, b), 0)
+
+
+class Yardstick:
+    """Knows how large the reference's results usually are."""
+
+    def __init__(self, reference: Subject) -> None:
+        self.reference = reference
+        self._typical: dict[str, dict[str, float]] = {}
+
+    def ordinary_size(self, case: Case, name: str) -> float:
+        """On random values. Some shapes cancel to nothing, so at the usual sizes too."""
+        all_sizes = [case.sizes] * bool(case.values or case.layouts) + [
+            *self.reference.description.usual
+        ]
+        plain = [Case(sizes, case.dtype, case.choices, mode=case.mode) for sizes in all_sizes]
+        return max((self._of(each).get(name, 0) for each in plain), default=0)
+
+    def _of(self, case: Case) -> dict[str, float]:
+        if (key := repr(case)) not in self._typical:
+            self._typical[key] = {}
+            with suppress(Exception):  # the reference need not accept every case
+                results = Caller(self.reference, case, is_reference=True).call().results
+                self._typical[key] = {name: _typical(result) for name, result in results.items()}
+        return self._typical[key]
 
 
 class Tolerance:
     """Judges results for one case. It runs the reference again only when a close call needs it."""
 
-    def __init__(
-        self, reference: Function, description: Description, case: Case, expected: Outcome
-    ) -> None:
-        self._reference, self._description = reference, description
-        self._case, self._expected = case, expected
-        self._terms = max(16, *(math.prod(i.shape_for(case.sizes)) for i in description.inputs))
+    def __init__(self, yardstick: Yardstick, job: Job, expected: Outcome, draws: int) -> None:
+        self._yardstick, self._job, self._expected, self._draws = yardstick, job, expected, draws
+        self._reference, self._case = yardstick.reference, job.case
+        self._description = self._reference.description
+        self._settings = self._description.settings
+        self._moves: dict[tuple[str, int], Results] = {}
+        #: Whether something was let pass only because rounding changes it altogether.
+        self.met_unstable_elements = False
 
     def wrong(self, name: str, got: Tensor) -> Tensor:
         """Return a mask of the elements that rounding does not explain."""
-        expected = self._expected.results[name]
-        if not (expected.is_floating_point() or expected.is_complex()):
-            return got != expected
-        excused = self._excused(name)
-        eps = max(
-            _eps(expected.dtype), _eps(self._case.dtype) if _eps(expected.dtype) < 1e-9 else 0
-        )
-        # The rounding errors of n additions grow as the root of n. Half precision is expected to
-        # add in float32, and round once.
-        summing_eps = min(eps, _eps(torch.float32))
-        relative = max(2 * eps, 4 * math.sqrt(self._terms) * summing_eps)
-        smallest = torch.finfo(expected.dtype).tiny
-
-        def beyond(absolute: float) -> Tensor:
-            close = torch.isclose(_wide(got), _wide(expected), relative, absolute + smallest, True)
-            return ~(close | excused)
-
-        wrong = beyond(relative * _typical(expected))
-        if not wrong.any():
+        expected, settings = self._expected.results[name], self._settings
+        if settings.compare is not None:
+            return self._by_callers_comparison(name, got, settings.compare)
+        wrong = differs(got, expected)
+        if not wrong.any() or not (wrong := wrong & self._judged(name, got)).any():
             return wrong
-        # A sum that cancels is small, but its error is not. The reference's own error shows that.
-        factor = 32 if eps < 1e-6 else 4
-        absolute = relative * _typical(expected) + factor * self._own_error.get(name, 0)
-        is_far_off = beyond(absolute + 0.05 * max(1, _largest(expected))).any()
-        if is_far_off or not beyond(absolute).any():
-            return beyond(absolute)
-        # One draw can be lucky, and some shapes cancel to nothing. Other draws, of this shape and
-        # of ordinary ones, show how large this result and its errors usually are.
-        for other in self._other_draws:
-            result = other._expected.results.get(name, expected)
-            usual = max(relative * _typical(result), 32 * summing_eps * _largest(result))
-            absolute = max(absolute, usual + factor * other._own_error.get(name, 0))
-        return beyond(absolute)
+        error, size = _distance(got, expected), _sizes(expected)
+        relative = self._relative(expected) if settings.rtol is None else settings.rtol
+        if settings.atol is not None:
+            return wrong & (error > relative * size + settings.atol)
+        for allowance in self._allowances(name, relative * size):
+            if not (wrong := wrong & ~(error <= allowance)).any():
+                break
+        if self._moves and not wrong.any():
+            scale = max(_largest(expected), self._yardstick.ordinary_size(self._case, name))
+            self.met_unstable_elements |= bool((error[self._judged(name, got)] > scale / 10).any())
+        return wrong
 
-    def _excused(self, name: str) -> Tensor:
+    def _by_callers_comparison(
+        self, name: str, got: Tensor, compare: Callable[[Tensor, Tensor], object]
+    ) -> Tensor:
+        judged, expected = self._judged(name, got), self._expected.results[name]
+        try:
+            verdict = compare(got.masked_fill(~judged, 0), expected.masked_fill(~judged, 0))
+        except AssertionError:
+            verdict = False
+        close = torch.as_tensor(True if verdict is None else verdict, dtype=torch.bool)
+        if close.shape == got.shape:
+            return ~close
+        unequal = differs(got, expected)
+        return (unequal if unequal.any() else judged) & ~close.all()
+
+    def _judged(self, name: str, got: Tensor) -> Tensor:
         """Outside the reference's domain there is nothing to agree with, unless that was asked."""
         expected = self._expected.results[name]
-        excused = ~expected.isfinite() & (not self._description.nonfinite)
+        if extreme := [n for n, kind in self._case.values.items() if kind in EXTREME]:
+            # Any sum may overflow here, so only what the reference picked from its input counts.
+            if name not in self._expected.outputs or not expected.is_floating_point():
+                return torch.zeros_like(expected, dtype=torch.bool)
+            inputs = self._reference.stock.inputs(self._case)
+            values = torch.cat([inputs[n].flatten().cpu().double() for n in extreme])
+            return torch.isin(expected.double(), values) & got.isfinite()
+        judged = expected.isfinite() | self._settings.nonfinite
+        if self._settings.nonfinite and set(self._case.values.values()) & set(NONFINITE):
+            return judged
         # An infinite output is an answer, as in a mask, unless it is only an overflow.
-        if name in self._expected.outputs and (excused & expected.isinf()).any():
-            excused &= ~(expected.isinf() & self._rerun(torch.float64).get(name, expected).isinf())
-        return excused
+        if (is_infinite := expected.isinf()).any():
+            is_answer = is_infinite & self._exact.get(name, expected).isinf()
+            is_answer &= name in self._expected.outputs or self._settings.nonfinite
+            judged = (judged & ~is_infinite) | is_answer
+        return judged
 
-    def _rerun(self, dtype: torch.dtype, jitter: float = 0) -> dict[str, Tensor]:
-        generator = torch.Generator().manual_seed(0)
+    def _unit(self, result: Tensor) -> float:
+        """The size of one rounding. A float64 result is no finer than what it was made from."""
+        own = rounding_unit(result.dtype) if is_inexact(result) else 0
+        return own if own > 1e-9 else self._working_unit
 
-        def prepare(tensor: Tensor) -> Tensor:
-            if not tensor.is_floating_point():
-                return tensor.contiguous()
-            noise = torch.randn(tensor.shape, generator=generator, dtype=torch.float64)
-            return (tensor * (1 + jitter * noise).to(tensor.device)).to(dtype).contiguous()
+    @cached_property
+    def _working_unit(self) -> float:
+        inputs = [each for each in self._description.inputs.values() if not each.is_whole]
+        dtypes = [self._case.dtype, *(each.dtype for each in inputs if each.dtype)]
+        dtypes += [torch.float32] * self._description.has_float32_constants
+        return max(map(rounding_unit, dtypes))
+
+    def _relative(self, result: Tensor) -> float:
+        case, unit = self._case, self._unit(result)
+        terms = max(16, self._description.elements(case.sizes))
+        roundings = max(4 * math.sqrt(terms), case.may_repeat_values * terms / 4)
+        # Half precision is expected to add in float32, and round once.
+        return max(2 * unit, min(roundings * min(unit, _FLOAT32), 0.02))
+
+    def _allowances(self, name: str, allowance: Tensor) -> Iterator[Tensor]:
+        """Yield how far each element may be off, by ever dearer arguments."""
+        expected = self._expected.results[name]
+        if not is_inexact(expected):
+            allowance = torch.zeros_like(allowance)
+        else:
+            relative, typical = self._relative(expected), _typical(expected)
+            allowance = allowance + relative * typical + torch.finfo(expected.dtype).tiny
+            yield allowance
+            # Products of large inputs are large, and so is the error of their difference.
+            unit = 4 * min(self._unit(expected), _FLOAT32)
+            sizes = self._input_sizes
+            coarse = min(0.02, unit * math.prod(max(1, size / 4) for size in sizes))
+            allowance = allowance + coarse * (_sizes(expected) + typical)
+            if coarse > 8 * unit:
+                allowance = allowance + unit * max(sizes)
+            yield allowance
+            # A result that is small here, as 1 - tanh is far out, errs as much as where it is not.
+            allowance = allowance + max(relative / 4, 8 * unit) * self._yardstick.ordinary_size(
+                self._case, name
+            )
+            yield allowance
+        if name in self._exact:
+            allowance = allowance + 4 * _distance(self._exact[name], expected).where(
+                self._exact[name].isfinite(), 0
+            )
+            yield allowance
+        for draw in range(self._draws):
+            for experiment in (self._moves_with_flips, self._smooth_moves):
+                if (key := (experiment.__name__, draw)) not in self._moves:
+                    self._moves[key] = experiment(draw)
+                if (moves := self._moves[key].get(name)) is not None:
+                    # One draw can be lucky, so no element gets less than most do.
+                    yield allowance + 2 * (moves + _median(moves) * is_inexact(expected))
+
+    @cached_property
+    def _input_sizes(self) -> list[float]:
+        inputs = self._reference.stock.inputs(self._case)
+        return [_largest(t) for n, t in inputs.items() if n in self._case.values and is_inexact(t)]
+
+    def _rerun(
+        self, is_wide: bool, noise: Noise | None = None, spares: Callable[[str], bool] | None = None
+    ) -> Results:
+        """Run the reference again. With `spares`, the noise leaves those inputs alone, and round
+        numbers in the others."""
+
+        def prepare(name: str, tensor: Tensor) -> Tensor:
+            tensor = _wide(tensor) if is_wide else tensor
+            if noise is None or (spares and spares(name)):
+                return tensor
+            return noise.jittered(tensor, max(tensor.shape, default=1), keeps_round=bool(spares))
 
         try:
-            outcome = call(self._reference, self._description, self._case, prepare, self._expected)
-        except Exception:  # a reference for one dtype has no error to show
+            caller = Caller(
+                self._reference,
+                self._case,
+                prepare,
+                torch.float64 if is_wide else None,
+                is_reference=True,
+                is_seeded=self._job.is_seeded,
+                upstream_like=self._expected,
+                watcher=noise or nullcontext(),
+            )
+            results = caller.call().results
+        except Exception:  # it may know one dtype only, and noise may leave its domain
             return {}
         shapes = {name: result.shape for name, result in self._expected.results.items()}
-        return {name: r for name, r in outcome.results.items() if r.shape == shapes.get(name)}
+        return {name: r for name, r in results.items() if r.shape == shapes.get(name)}
 
     @cached_property
-    def _own_error(self) -> dict[str, float]:
-        """How far the reference's results move in float64, or for inputs one rounding away."""
-        expected, is_float64 = self._expected.results, self._case.dtype == torch.float64
-        other = self._rerun(torch.float32 if is_float64 else torch.float64)
-        errors = {name: _largest(_wide(other[name]) - _wide(expected[name])) for name in other}
-        # A reference with float32 weights runs in no other dtype, and is jittered in its own.
-        is_wide = is_float64 or bool(other)
-        dtype, jitter = (torch.float64, 2.0**-40) if is_wide else (self._case.dtype, 2.0**-23)
-        exact = other if other and not is_float64 else expected
-        for name, result in self._rerun(dtype, jitter).items():
-            moves = (_wide(result) - _wide(exact.get(name, result))).abs() * (2.0**-24 / jitter)
-            # One rounding makes a large move only where it undoes a tie, which says nothing.
-            smooth = _largest(moves[moves < 5e-3 * max(1, _largest(result))])
-            errors[name] = max(errors.get(name, 0), smooth)
-        # Nothing is wider than float64, so there float32's errors are scaled down.
-        scale = _eps(torch.float64) / _eps(torch.float32) if is_float64 else 1
-        return {name: scale * error for name, error in errors.items()}
+    def _exact(self) -> Results:
+        """The reference's results in float64. Its random numbers would not be the same there."""
+        return {} if self._job.is_seeded else self._rerun(is_wide=True)
 
-    @cached_property
-    def _other_draws(self) -> list["Tolerance"]:
-        large = {name: kind for name, kind in self._case.values.items() if kind == "large"}
-        plain = replace(self._case, values={}, layouts={}, decimals=None)
-        cases = [replace(plain, values=large, seed=plain.seed + step) for step in (1, 2)]
-        cases += [replace(plain, sizes=sizes) for sizes in usual_sizes(self._description)]
-        # A sum of sorted values grows as if they had one sign, before it cancels.
-        if not {"rising", "falling"}.isdisjoint(self._case.values.values()):
-            cases.append(replace(plain, values=dict.fromkeys(self._case.values, "negative")))
-        draws = []
-        for case in cases:
-            with suppress(Exception):  # the reference need not accept every case
-                expected = call(self._reference, self._description, case)
-                draws.append(Tolerance(self._reference, self._description, case, expected))
-        return draws
+    def _noise(self, draw: int, keeps_exact: bool = False, gain: float = 1) -> Noise:
+        return Noise(self._working_unit, draw, self._case.may_repeat_values, keeps_exact, gain)
+
+    def _moves_under(self, noise: Noise, spares: Callable[[str], bool] | None = None) -> Results:
+        """How far each element of the reference's results moves when it rounds differently."""
+        still = self._exact or self._expected.results
+        results = self._rerun(bool(self._exact), noise, spares)
+        return {name: _distance(r, still[name]) for name, r in results.items() if name in still}
+
+    def _moves_with_flips(self, draw: int) -> Results:
+        """A rounded value may fall on either side of a threshold, and all that follows is excused.
+        An exact tie may not, so the noise leaves those as they are."""
+        case = self._case
+
+        def is_tied(name: str) -> bool:
+            is_repeated = case.layouts.get(name, "").startswith("expanded")
+            return is_repeated or case.values.get(name) in TIED or case.decimals is not None
+
+        return self._moves_under(self._noise(draw, keeps_exact=True), is_tied)
+
+    def _smooth_moves(self, draw: int) -> Results:
+        """Noise everywhere shows what cancels between exact values too. It also undoes ties, so a
+        move counts only if louder noise makes it larger."""
+        soft, loud = (self._moves_under(self._noise(draw, gain=g)) for g in (1, 4))
+        return {n: soft[n].where(loud[n] > 2 * soft[n], 0) for n in soft.keys() & loud.keys()}
