@@ -26,8 +26,9 @@ def one_input(bug: Any, dtype: torch.dtype) -> list[torch.Tensor]:
     for seed, each in enumerate(
         i if isinstance(i, opbook.Input) else opbook.Input(i) for i in bug.inputs
     ):
-        shape = each.shape_for(dict.fromkeys(each.size_names(), 8))
-        tensor = make_tensor(shape, each.dtype or dtype, range=each.range, seed=seed).clone()
+        sizes = dict.fromkeys(each.size_names(), 8)
+        shape, ends = each.shape_for(sizes), each.range_for(sizes)
+        tensor = make_tensor(shape, each.dtype or dtype, range=ends, seed=seed).clone()
         tensors.append(tensor.requires_grad_(each.has_gradient))
     return tensors
 

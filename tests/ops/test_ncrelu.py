@@ -37,7 +37,15 @@ def test_exact_on_the_original_case_and_across_threads(shape, dtype, device):
     ["N C H W", *(pytest.param(s, marks=pytest.mark.full) for s in ("N C", "N C T", "N C D H W"))],
 )
 def test_verify(shape, device):
-    opbook.verify(ncrelu, reference.ncrelu, [shape], dtypes=DTYPES, nonfinite=True, device=device)
+    opbook.verify(
+        ncrelu,
+        reference.ncrelu,
+        [shape],
+        dtypes=DTYPES,
+        nonfinite=True,
+        device=device,
+        time_budget=3,
+    )
 
 
 def test_channels_last_stays_channels_last(device):

@@ -43,7 +43,8 @@ def calls_in(case, inputs):
 
 def verify(case, backend, **settings):
     functions = on(backend, case.function), on("reference", case.function)
-    opbook.verify(*functions, case.inputs, sizes=case.sizes, options=case.options, **settings)
+    settings |= {"sizes": case.sizes, "options": case.options, "time_budget": 3}
+    opbook.verify(*functions, case.inputs, **settings)
 
 
 @pytest.mark.full

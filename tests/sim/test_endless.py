@@ -98,7 +98,16 @@ def test_a_call_names_the_head_of_its_endless_loop(build, name, builds, monkeypa
     assert capfd.readouterr().out == "0123456789abcde\n"
 
 
+def test_checked_cpp_has_no_limit_unless_one_is_set(monkeypatch):
+    monkeypatch.delenv("OPBOOK_MOST_STEPS", raising=False)
+    monkeypatch.setattr("opbook.sim.limits.most_idle_seconds", lambda: 0.1)
+    source = """#include <ctime>
+    int slow() { for (long t = clock(); clock() - t < 500000;); return 1; }"""
+    assert load_cpp(source).slow() == 1
+
+
 def test_checked_cpp_that_goes_on_through_a_tensor_is_no_runaway(monkeypatch):
+    monkeypatch.setenv("OPBOOK_MOST_STEPS", str(2**27))
     monkeypatch.setattr("opbook.sim.limits.most_idle_seconds", lambda: 0.1)
     source = """#include <ctime>
     void slow(float* y) {

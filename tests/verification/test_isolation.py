@@ -21,7 +21,9 @@ def isolated(request, monkeypatch, device):
     # torch has used its threads and autograd by now, which is what trips a plain fork.
     torch.randn(1000, 1000, device=device, requires_grad=True).exp().sum().backward()
     before = psutil.Process().children()
-    yield lambda *functions, **more: verify(*functions, ["N"], isolate=True, device=device, **more)
+    yield lambda *functions, **more: verify(
+        *functions, ["N"], isolate=True, device=device, time_budget=1, **more
+    )
     assert psutil.Process().children() == before
 
 
@@ -64,6 +66,16 @@ def test_a_hang_is_a_failure_with_its_input(isolated, monkeypatch):
     with pytest.raises(VerificationError, match="did not finish in 1 s") as caught:
         isolated(hangs_on_six_elements, torch.clone, timeout=1)
     assert caught.value.kind == "hang" and len(caught.value.inputs["x"]) == 6
+
+
+def test_a_hang_is_reported_with_the_time_that_it_was_really_given(monkeypatch):
+    def hangs(x):
+        while True:
+            pass
+
+    monkeypatch.setattr(shrinking, "_SECONDS_AFTER_A_LOST_WORKER", 0.5)
+    with pytest.raises(VerificationError, match=r"(?s)in 1\.5 s.*while True.*given 1 s each"):
+        verify(hangs, torch.clone, ["N"], isolate=True, timeout=1.5)
 
 
 def test_an_exit_and_a_wrong_value_are_told_apart(isolated, monkeypatch):

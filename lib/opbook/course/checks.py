@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from opbook._output import one_allowance
 from opbook.course.cells import history, is_grading
 from opbook.course.exercises import NOT_ATTEMPTED, forgotten_stub
 from opbook.course.progress import record_verdict
@@ -23,11 +24,17 @@ _LIBRARY = tuple(str(_PACKAGE / name) + os.sep for name in ("ops", "nn", "compat
 #: Takes the answer, and raises an `AssertionError` that says how it misses the exercise's point.
 Rule = Callable[[Callable[..., Any]], object]
 
+#: A learner is waiting, so large cases get fewer seconds than `verify` gives them.
+_TIME_BUDGET = 2
+#: That task promises such keys, but the check in the first release's copies does not say so.
+_KEYS_IN_THE_HUNDREDS: list[str | Input] = ["H W", Input("H W", range=(-300, 300))]
+
 _ADVICE = {
     "crash": "Look at every index: can it be negative, or reach the size?",
     "hang": "Look at your loops: does each one move towards its end, for the sizes above too?",
     "unwritten": "Look for a branch that writes nothing, a loop that stops early, or a stray +=.",
     "changed input": "Look for a write to an input, or an index that runs past a tensor's end.",
+    "stale": "Look for a value that is kept from one call to the next.",
     "no gradient": "Look for detach(), no_grad, or a kernel outside an autograd.Function.",
 }
 
@@ -127,6 +134,7 @@ def _ladder(credit: Mapping[str, float], settings: Mapping[str, Any]) -> dict[st
     return ladder
 
 
+@one_allowance()
 def check(
     name: str,
     answer: Callable[..., Any],
@@ -151,6 +159,9 @@ def check(
     mark.
     """
     settings |= {"isolate": True, "timeout": timeout, "_watch": _Watch([reference, *without])}
+    settings.setdefault("time_budget", _TIME_BUDGET)
+    if name == "04-soft-select" and all(isinstance(each, str) for each in inputs):
+        inputs = _KEYS_IN_THE_HUNDREDS
     ladder = {settings.pop("level", "full"): 0.0} if credit is None else _ladder(credit, settings)
     record_verdict(name, is_passed=False)
     if why := history.why_outdated(answer):

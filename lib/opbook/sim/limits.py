@@ -30,6 +30,11 @@ def most_idle_seconds() -> float:
     return max(_IDLE_SECONDS * most_steps() / _DEFAULT_STEPS, 1)
 
 
+def stops_idle_cpp() -> bool:
+    """Plain C++ may rightly compute for as long as it likes, so it has a limit only on request."""
+    return _STEPS in os.environ
+
+
 def explain(limit: str) -> str:
     """Put into words a limit that the runtime has met."""
     smaller = "Use a smaller input"

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -67,6 +68,7 @@ class Program:
         result is the entry's message, which is empty if it returned null.
         """
         arguments, allowance = Arguments(tensors), call_allowance()
+        has_limit = self._is_cuda or limits.stops_idle_cpp()
         with capped(allowance) if self._may_print else nullcontext():
             outcome = runtime.call(
                 self._handle,
@@ -74,6 +76,7 @@ class Program:
                 self._settings(arguments),
                 arguments.buffers,
                 lambda copies: make_arguments(arguments.addresses(copies)),
+                limits.most_idle_seconds() if has_limit else math.inf,
             )
         if outcome.printed:
             allowance.spend(outcome.printed.encode(), sink_of(sys.stdout))

@@ -10,7 +10,6 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import NamedTuple
 
-from opbook.sim import limits
 from opbook.toolchain import BuildError, Recipe, build_library
 
 HEADERS = Path(__file__).parent / "include"
@@ -132,13 +131,13 @@ def give_up_on_call(least_seconds: float) -> bool:
     return is_long
 
 
-def _wait(library: ctypes.CDLL) -> bool:
+def _wait(library: ctypes.CDLL, idle_seconds: float) -> bool:
     """Wait for the call's end. Return whether it had to be stopped for getting nowhere."""
     progress, since, is_idle = None, 0.0, False
     while not library.opbook_wait(False):
         if progress != (latest := library.opbook_progress()):
             progress, since = latest, time.process_time()
-        elif time.process_time() - since > limits.most_idle_seconds():
+        elif time.process_time() - since > idle_seconds:
             is_idle = True
             library.opbook_give_up()
     return is_idle
@@ -150,6 +149,7 @@ def call(
     settings: Settings,
     buffers: Sequence[Buffer],
     make_arguments: Callable[[list[int]], Sequence[int | None]],
+    idle_seconds: float,
 ) -> Outcome:
     """Call `entry` with up to three pointers, which are made from the addresses of the copies."""
     global _started
@@ -164,7 +164,7 @@ def call(
             if not library.opbook_start(entry, arguments):
                 raise MemoryError("the simulator cannot start a thread")
             _started = time.monotonic()
-            was_idle = _wait(library)
+            was_idle = _wait(library, idle_seconds)
             seconds = time.monotonic() - _started
         finally:
             _started = None

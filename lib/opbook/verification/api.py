@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from opbook._output import one_allowance
 from opbook.verification.budget import Budget
 from opbook.verification.cases import Stock
 from opbook.verification.description import (
@@ -35,6 +37,7 @@ from opbook.verification.survey import surveyed
 _DTYPES = (torch.float32, torch.float64)
 
 
+@one_allowance()
 def verify(
     candidate: Function,
     reference: Function,
@@ -142,7 +145,11 @@ def verify(
                 isolated.seconds = min(timeout, 1)
             shrinker = Shrinker(judge, failure)
             shrinker.run()
-    raise VerificationError.of(shrinker.failure, shrinker.conditions, ours, theirs)
+    smallest = shrinker.failure
+    if failure.kind == "hang" and smallest.case != failure.case:
+        text = f"{failure.text}\nSmaller cases were then given {isolated.seconds:g} s each."
+        smallest = replace(smallest, text=text)
+    raise VerificationError.of(smallest, shrinker.conditions, ours, theirs)
 
 
 def _subjects(

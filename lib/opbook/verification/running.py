@@ -348,7 +348,8 @@ class Candidate:
                         break
         except Exception as error:
             return Mishap.of(error)
-        return runs
+        # Where other calls caused a mishap, the runs before it can still be judged.
+        return outcome if isinstance(outcome, Mishap) and name not in job.disturbances() else runs
 
     def _runs(self, job: Job) -> Iterator[tuple[str, Outcome | Mishap]]:
         def run(**others: Sequence[Case]) -> Outcome | Mishap:
