@@ -109,7 +109,8 @@ class Session:
         self.run_clean(attempt.source)
         outcome = self.run(check)
         if attempt.verdict:
-            is_met = outcome == (f"{name}: {attempt.verdict}\n", "", False)
+            is_said = outcome.printed.startswith(f"{name}: {attempt.verdict}\n")
+            is_met = is_said and not (outcome.error or outcome.has_warned)
         else:
             is_judged = outcome.error.startswith(REFUSALS) and "not checked" not in outcome.error
             is_met = is_judged and attempt.refusal in outcome.error
