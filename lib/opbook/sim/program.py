@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from opbook._output import CALL_BYTES, call_allowance, capped, may_print, sink_of
-from opbook.sim import limits, runtime, tracing
+from opbook.sim import host_tracing, limits, runtime, tracing
 from opbook.sim.arrays import Arguments, Line
 from opbook.sim.faults import KernelFault, read_fault
 
@@ -51,7 +51,7 @@ class Program:
             most_elements=most_elements,
             most_steps=limits.most_steps() if self._is_cuda else 2**63 - 1,
             most_printed_bytes=CALL_BYTES,
-            is_traced=bool(traces),
+            is_traced=bool(traces) if self._is_cuda else host_tracing.is_open(),
             most_traced_threads=limits.MOST_TRACED_THREADS,
             most_accesses=limits.MOST_ACCESSES - recorded,
         )
@@ -80,6 +80,8 @@ class Program:
             )
         if outcome.printed:
             allowance.spend(outcome.printed.encode(), sink_of(sys.stdout))
+        if not self._is_cuda and outcome.accesses:
+            host_tracing.record(outcome, arguments)
         if outcome.launches:
             tracing.record(outcome, self._lines, arguments)
         if outcome.fault:

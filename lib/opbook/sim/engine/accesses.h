@@ -57,6 +57,8 @@ __attribute__((noinline)) inline void check_host_access(uintptr_t address, size_
   if (!is_simulated()) {
     if (!call.program || !call.program->runs(caller)) return;
     call.has_own_threads = true;
+  } else if (call.settings.is_traced && !call.program->is_cuda && call.program->place_of(caller)) {
+    traffic.log_host_access(address, size, kind);
   }
   if (!memory.spans(address) && address >= kNullBytes)
     return heap.check(address, size, kind, caller);

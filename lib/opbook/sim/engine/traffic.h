@@ -69,6 +69,17 @@ class Traffic {
     }
   }
 
+  // Checked C++ has no warps. `array` is Python's number for a buffer, or -1 for other memory.
+  __attribute__((noinline)) void log_host_access(uintptr_t address, size_t size, Kind kind) {
+    if (++touched_ > call.settings.most_accesses) refuse();
+    const Array* array = memory.spans(address) ? memory.owner(address) : nullptr;
+    if (array) address -= reinterpret_cast<uintptr_t>(array->data);
+    accesses.push_back({.array = array ? array->tensors : -1,
+                        .offset = static_cast<int32_t>(address),
+                        .size = static_cast<int32_t>(size),
+                        .kind = static_cast<int32_t>(kind)});
+  }
+
   uint32_t arrays_seen() const { return arrays_.size(); }
 
   __attribute__((noinline)) void end_phase() {
