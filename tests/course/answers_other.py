@@ -75,6 +75,26 @@ WRONG_ANSWERS = {
 
 LAZY_ANSWERS = {
     "00-gate": [("return x.clone().lerp_(m, guide)", "calls torch's `lerp`")],
+    "00-running-sum": [
+        (
+            """
+            for (long i = 0; i < n; ++i) {
+              y[i] = 0;
+              for (long j = 0; j <= i; ++j) y[i] += x[j];
+            }
+            """,
+            "grows with the input",
+        )
+    ],
+    "00-look-ahead": [
+        (
+            """
+            for (long i = 0; i < n; ++i) y[i] = x[i];
+            for (long i = n - 2; i >= 0; --i) y[i] = y[i + 1] > y[i] ? y[i + 1] : y[i];
+            """,
+            "about 2 times",
+        )
+    ],
     "01-row-sums": [
         (
             """
@@ -126,10 +146,62 @@ LAZY_ANSWERS = {
             "it loops",
         )
     ],
+    "02-octant": [
+        (
+            """
+            for (int64_t i = 0; i < H; ++i) {
+              for (int64_t j = 0; j < W; ++j) {
+                double m = x[i * W + j];
+                if (i > 0 && j + 1 < W) m = std::max(m, y[(i - 1) * W + j + 1]);
+                for (int64_t a = 0; a < i; ++a) m = std::max(m, x[a * W + j]);
+                y[i * W + j] = m;
+              }
+            }
+            """,
+            "grows with the input",
+        )
+    ],
+    "02-two-sweeps": [
+        (
+            """
+            for (int64_t c = 0; c < H * W; ++c) y[c] = std::max(y[c], c % W ? g * y[c - 1] : 0);
+            for (int64_t c = H * W; c--;) y[c] = std::max(y[c], (c + 1) % W ? g * y[c + 1] : 0);
+            for (int64_t c = W; c < H * W; ++c) y[c] = std::max(y[c], g * y[c - W]);
+            for (int64_t c = (H - 1) * W; c--;) y[c] = std::max(y[c], g * y[c + W]);
+            """,
+            "the task allows 2",
+        )
+    ],
     "03-one-gate": [
         (
             "return torch.func.vjp(lambda x, m, g: g * m + (1 - g) * x, x, m, g)[1](G)",
             "autograd works out",
+        )
+    ],
+    "03-row-backward": [
+        (
+            """
+            int64_t winners[W + 1];
+            for (int64_t j = 0; j < W; ++j) {
+              winners[j] = j > 0 && x[winners[j - 1]] > x[j] ? winners[j - 1] : j;
+              grad_x[j] = 0;
+            }
+            for (int64_t j = 0; j < W; ++j) grad_x[winners[j]] += grad_y[j];
+            """,
+            "about 2 times",
+        )
+    ],
+    "03-gather": [
+        (
+            """
+            for (int64_t c = 0; c < H * W; ++c) grad_x[c] = grad_y[c];
+            for (int64_t c = H * W - 1; c >= 0; --c) {
+              passed[c] = guide[c] * grad_x[c];
+              if (!winner[c]) continue;
+              grad_x[c - (winner[c] == 1 ? 1 : W)] += passed[c], grad_x[c] -= passed[c];
+            }
+            """,
+            "it scatters",
         )
     ],
     "04-plain-mean": [
@@ -140,6 +212,21 @@ LAZY_ANSWERS = {
             return y.cumsum(2) / torch.arange(1, x.shape[2] + 1)
             """,
             "it loops",
+        )
+    ],
+    "04-select-backwards": [
+        (
+            """
+            for (int64_t cell = 0; cell < H * W; ++cell) {
+              int64_t& own = best[cell] = cell;
+              const int64_t below = (cell / W + 1) * W;
+              for (int64_t at = cell; at < below; ++at) own = key[at] > key[own] ? at : own;
+              for (int64_t j = W - 1; j >= cell % W; --j) {
+                for (int64_t at = below + j; at < H * W; at += W) if (key[at] > key[own]) own = at;
+              }
+            }
+            """,
+            "grows with the input",
         )
     ],
     "04-soft-select": [
@@ -203,6 +290,19 @@ LAZY_ANSWERS = {
             "only the strides changed",
         )
     ],
+    "06-backward": [
+        (
+            """
+            for (int lane = 0; lane < 16; ++lane) {
+              for (int64_t at = 16 * (H * W - 1) + lane; at >= 0; at -= 16) {
+                if (!winner[at]) continue;
+                grad[at - (winner[at] == 1 ? 16 : 16 * W)] += grad[at], grad[at] = 0;
+              }
+            }
+            """,
+            "all its lanes in one visit",
+        )
+    ],
     "14-fake": [
         ("return x[..., ::2, ::2].contiguous()", "the real kernel's work"),
         (
@@ -241,6 +341,38 @@ LAZY_ANSWERS = {
             return (0.9 * old + 0.1 * raw / (n - 1)).to(old.dtype)
             """,
             "it cancels",
+        )
+    ],
+    "15-one-pass": [
+        (
+            """
+            double mean = 0, squares = 0;
+            for (int64_t i = 0; i < n; ++i) mean += x[i];
+            mean /= n ? n : 1;
+            for (int64_t i = 0; i < n; ++i) squares += (x[i] - mean) * (x[i] - mean);
+            result[0] = n, result[1] = mean, result[2] = squares;
+            """,
+            "about 2 times",
+        ),
+        (
+            """
+            double sum = 0, raw = 0;
+            for (int64_t i = 0; i < n; ++i) sum += x[i], raw += double(x[i]) * x[i];
+            result[0] = n, result[1] = n ? sum / n : 0, result[2] = n ? raw - sum * sum / n : 0;
+            """,
+            "raw squares cancel",
+        ),
+    ],
+    "15-backward": [
+        (
+            """
+            double *y = new double[n], plain = 0, weighted = 0;
+            for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - joined[0]) / joined[1];
+            for (int64_t i = 0; i < n; ++i) plain += g[i], weighted += g[i] * y[i];
+            sums[0] = plain, sums[1] = weighted;
+            delete[] y;
+            """,
+            "an array of its own",
         )
     ],
     "16-copies": [
