@@ -207,7 +207,7 @@ class Description:
     def elements(self, sizes: Sizes) -> int:
         """Return the size of the largest input."""
         shapes = [each.shape_for(sizes) for each in self.inputs.values()]
-        return max(map(math.prod, shapes)) if shapes else 0
+        return max((math.prod(shape) for shape in shapes), default=0)
 
     def allows(self, sizes: Sizes) -> bool:
         """Whether these sizes are in their ranges, and leave every index something to point at."""

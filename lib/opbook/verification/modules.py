@@ -15,7 +15,12 @@ def _stored(module: nn.Module) -> dict[str, Tensor]:
     """Return the parameters and the buffers that a state dict holds. Other buffers are caches."""
     kept = module.state_dict(keep_vars=True).keys()
     buffers = {name: buffer for name, buffer in module.named_buffers() if name in kept}
-    return dict(module.named_parameters()) | buffers
+    # A loaded TorchScript module gives its parameters as plain tensors.
+    parameters = {
+        name: each if isinstance(each, nn.Parameter) else nn.Parameter(each, each.requires_grad)
+        for name, each in module.named_parameters()
+    }
+    return {**parameters, **buffers}
 
 
 def _uncopyable(module: nn.Module) -> Iterator[object]:

@@ -108,7 +108,7 @@ class _Script:
         for name, recipe in case.state_recipes(self._description).items():
             yield f"{self._own(name)}.detach().copy_({self._tensor(recipe)})"
             if name in case.frozen:
-                yield f"{self._own(name)}.requires_grad_(False)"
+                yield f"{self._own(name)}.detach_()"
 
     def _module(self, renamed: dict[str, str]) -> Iterator[str]:
         case = self._case

@@ -179,7 +179,7 @@ class Caller:
                 if name in own:
                     own[name].detach().copy_(self._original(name, values))
                     if name in case.frozen:
-                        own[name].requires_grad_(False)
+                        own[name].detach_()  # in a copy of TorchScript it is no leaf
 
     def _inputs(self, case: Case) -> dict[str, Tensor]:
         return {name: self._original(name, t) for name, t in self._stock.inputs(case).items()}

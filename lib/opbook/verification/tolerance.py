@@ -199,7 +199,10 @@ class Tolerance:
                     self._moves[key] = experiment(draw)
                 if (moves := self._moves[key].get(name)) is not None:
                     # One draw can be lucky, so no element gets less than most do.
-                    yield allowance + 2 * (moves + _median(moves) * is_inexact(expected))
+                    moves = moves + _median(moves) * is_inexact(expected)
+                    # Where rounding is all that is left of an element, its size is a rough guess.
+                    is_lost = 4 * moves > _sizes(self._exact.get(name, expected))
+                    yield allowance + moves * torch.where(is_lost, 8, 2)
 
     @cached_property
     def _input_sizes(self) -> list[float]:

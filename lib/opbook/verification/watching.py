@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 # Operators that round. All others select, compare or move values, or are unknown, and get no noise.
@@ -22,6 +23,9 @@ _INEXACT = re.compile(
     r"|\w*(norm|softmax|attention|convolution|avg_pool|_fft_|linear[123]d|cubic|dist|rnn|linalg_)\w*"
     r"|(mse|nll)_loss\w*)(_backward)?"
 )
+#: These hide a statistic, whose error a whole row shares. So they are taken apart.
+_FUSED = re.compile(r"native_(layer|group|batch)_norm(_backward)?|_(log_)?softmax_backward_data")
+_REDUCES = re.compile(r"(nan)?sum|mean|(var|std)(_mean)?")
 _NOISE_LENGTH = 65_537
 
 
@@ -69,6 +73,16 @@ def _random_steps() -> Tensor:
 def _is_real_number(value: object) -> bool:
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided
     return is_dense and (value.is_floating_point() or value.is_complex())  # type: ignore[attr-defined]
+
+
+def _real(values: object) -> list[Tensor]:
+    return [*filter(_is_real_number, values if isinstance(values, tuple) else (values,))]
+
+
+def _as_large_as_its_neighbours(sums: Tensor) -> Tensor:
+    """Return each sum's size, or that of the sums beside it if it is much smaller."""
+    sizes = torch.atleast_1d(sums.abs().nan_to_num(0, 0).squeeze())
+    return sizes.mean(-1, keepdim=True).clamp(sizes, 16 * sizes).view(sums.shape)
 
 
 class Noise(_Watcher):
@@ -130,20 +144,29 @@ class Noise(_Watcher):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        name = func.overloadpacket.__name__
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if _FUSED.fullmatch(name) and func in decomposition_table and args[0].numel():
+            with self:
+                return decomposition_table[func](*args, **kwargs)
         is_exact = bool(_EXACT.fullmatch(name.removesuffix("_")))
         rounds = is_exact or _INEXACT.fullmatch(name.removesuffix("_"))
-        if func.namespace != "aten" or not rounds or (kwargs or {}).get("rounding_mode"):
-            return func(*args, **(kwargs or {}))
+        if func.namespace != "aten" or not rounds or kwargs.get("rounding_mode"):
+            return func(*args, **kwargs)
 
         self._note_exponent(name, args)
         keeps_round, terms = is_exact and self._keeps_exact, 1
-        tensors = [each for each in args if _is_real_number(each)]
+        tensors = _real(tuple(args))
         is_pointwise = torch.Tag.pointwise in func.tags
         if not is_pointwise:
             terms = max((size for each in tensors for size in each.shape), default=1)
-        if not (is_pointwise and is_exact):
-            # A batch norm writes to its running statistics, though its schema does not say so.
+        if _REDUCES.fullmatch(name) or name == "convolution_backward":  # these add over many axes
+            shortest = min(
+                (r.numel() for r in _real(func(*args, **kwargs)) if r.numel()), default=1
+            )
+            terms = max(terms, args[0].numel() // shortest)
+        # A pointwise operator may have a threshold of its own, as softplus has.
+        if not (is_pointwise and (is_exact or self._keeps_exact)):
+            # cuDNN's batch norm writes to its running statistics, though its schema does not say so.
             least_rank = 2 if "batch_norm" in name else 0
             args = [
                 self.jittered(each, terms, keeps_round)
@@ -151,9 +174,15 @@ class Noise(_Watcher):
                 else each
                 for each, parameter in zip(args, func._schema.arguments, strict=False)
             ]
-        results = func(*args, **(kwargs or {}))
-        for result in filter(_is_real_number, results if isinstance(results, tuple) else [results]):
+        results = func(*args, **kwargs)
+        for result in _real(results):
             if not is_pointwise and result.numel():
                 terms = max(terms, *(each.numel() // result.numel() for each in tensors), 1)
-            result.mul_(self._factors(result, terms, keeps_round))
+            factors = self._factors(result, terms, keeps_round)
+            if name == "sum" and not torch.is_grad_enabled():
+                # In backward a sum may be small by the luck of the upstream gradient. Added in
+                # another order, as FlashAttention's row term is, it errs as much as any other.
+                result.add_((factors - 1) * _as_large_as_its_neighbours(result))
+            else:
+                result.mul_(factors)
         return results
