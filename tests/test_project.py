@@ -73,7 +73,7 @@ def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
         "opbook.ops.im2col",
         "opbook.ops.linear_scan",
         "opbook.ops.ncrelu",
-        "opbook.verification.search",
+        "opbook.verification.api",
     ],
 )
 def test_docstring_examples(name):

@@ -16,7 +16,7 @@ from opbook.toolchain.cache import cache_root
 from opbook.toolchain.recipe import gpu_capabilities
 from opbook.toolchain.tools import find_compiler, find_ninja, find_nvcc
 
-_COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets", "hypothesis", "cloudpickle")
+_COURSE_PACKAGES = ("jupyterlab", "nbval", "matplotlib", "ipywidgets", "cloudpickle")
 _COUNT = "__global__ void count(float* y) { *y += 1; }"
 
 

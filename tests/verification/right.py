@@ -120,6 +120,12 @@ RIGHT = {
     "attention that recomputes its weights": Pair(
         function(online_attention, recomputed_attention_backward), attention, *ATTENTION
     ),
+    "half-precision attention": Pair(
+        lambda *qkv: F.scaled_dot_product_attention(*(t[:, None] for t in qkv))[:, 0],
+        attention,
+        ATTENTION[0],
+        ATTENTION[1] | HALF,
+    ),
     "a threshold on a computed value": Pair(
         lambda x: F.batch_norm(x, None, None, training=True).relu(),
         normalized_relu,

@@ -1,6 +1,7 @@
 """Two modules as candidate and reference."""
 
 import copy
+import io
 import types
 
 import pytest
@@ -122,6 +123,32 @@ def test_dropout_is_drawn_alike_on_both_sides():
 
     quick(network(0.5), network(0.5), ["N 4"], level="layouts")
     assert "draws random numbers" in str(failure_of(network(0.4), network(0.5), ["N 4"]))
+
+
+@pytest.mark.full
+def test_a_channels_last_network_equals_the_plain_one():
+    plain = nn.Sequential(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU())
+    channels_last = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    verify(channels_last, plain, [torch.randn(2, 3, 8, 8)], time_budget=2)
+
+
+def saved_and_loaded(module):
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.script(module), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The .grad attribute")
+@pytest.mark.parametrize(
+    "convert", [torch.jit.script, lambda m: torch.jit.trace(m, torch.ones(2, 4)), saved_and_loaded]
+)
+def test_torchscript_is_a_module_like_any_other(convert):
+    def network(activation):
+        return nn.Sequential(nn.Linear(4, 3), activation)
+
+    report = quick(convert(network(nn.Tanh())), network(nn.Tanh()), ["N 4"])
+    assert "gradients of parameters: 0.weight, 0.bias" in report.tried
+    failure_of(convert(network(nn.Hardtanh())), network(nn.Tanh()), ["N 4"])
 
 
 class Limited(nn.Module):

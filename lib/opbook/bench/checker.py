@@ -24,4 +24,4 @@ def run(device: torch.device) -> Iterator[Result]:
         started = time.perf_counter()
         report = verify(candidate, expected, inputs, device=device)
         seconds = time.perf_counter() - started
-        yield Result(f"verify of {name}", seconds, "s", at_most=5, detail=f"{report.cases} cases")
+        yield Result(f"verify of {name}", seconds, "s", at_most=10, detail=f"{report.cases} cases")

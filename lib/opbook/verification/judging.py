@@ -22,6 +22,7 @@ from opbook.verification.tolerance import Tolerance, Yardstick, differs
 
 #: Up to this many elements, a case also has other calls before it and in the midst of it.
 _MOST_WITH_NEIGHBOURS = 2**12
+_WARM_TRIES = 8
 
 #: The runs that must equal the first: the kind of failure if one does not, and its words.
 LATER_RUNS = {
@@ -116,16 +117,24 @@ class Judge:
     def __call__(self, case: Case, draws: int = 8) -> Failure | None:
         """`draws` is how many times at most rounding is simulated, to explain a difference."""
         job, expected = self._consult_the_reference(case)
+        tolerance = Tolerance(self._yardstick, job, expected, draws)
+        failure = self._first_failure(job, expected, tolerance)
+        if failure and failure.kind == "unrepeatable" and failure.got is not None:
+            # A JIT or an autotuner rounds in another way once it is warm, and then keeps to that.
+            is_rounding = not tolerance.wrong(failure.subject, failure.got).any()
+            warm = (self._first_failure(job, expected, tolerance) for _ in range(_WARM_TRIES))
+            failure = next(filter(None, warm), None) if is_rounding else failure
+        self.unstable += tolerance.met_unstable_elements
+        return failure and replace(failure, outcome=expected)
+
+    def _first_failure(self, job: Job, expected: Outcome, tolerance: Tolerance) -> Failure | None:
         runs = self.candidate(job)
         runs = {"plain": runs} if isinstance(runs, Mishap) else runs
         times = [run.seconds for run in runs.values() if isinstance(run, Outcome)]
         seconds = len(times) * min(times, default=0)  # a busy moment is not the function's doing
         elements = max((result.numel() for result in expected.results.values()), default=0)
         self.cost = Cost(expected.seconds + seconds, elements)
-        tolerance = Tolerance(self._yardstick, job, expected, draws)
-        failure = next(self._failures(job, runs, expected, tolerance), None)
-        self.unstable += tolerance.met_unstable_elements
-        return failure and replace(failure, outcome=expected)
+        return next(self._failures(job, runs, expected, tolerance), None)
 
     def _consult_the_reference(self, case: Case) -> tuple[Job, Outcome]:
         description, device = self.description, self.description.settings.device

@@ -261,7 +261,12 @@ class Tolerance:
             is_repeated = case.layouts.get(name, "").startswith("expanded")
             return is_repeated or case.values.get(name) in TIED or case.decimals is not None
 
-        return self._moves_under(self._noise(draw, keeps_exact=True), is_tied)
+        soft, loud = (self._moves_under(self._noise(draw, True, g), is_tied) for g in (1, 4))
+        # A flip is all or nothing, so it needs a margin: a jump under louder noise counts too.
+        jumps = {
+            n: loud[n].where(loud[n] > 8 * soft[n], soft[n]) for n in soft.keys() & loud.keys()
+        }
+        return soft | jumps
 
     def _smooth_moves(self, draw: int) -> Results:
         """Noise everywhere shows what cancels between exact values too. It also undoes ties, so a
