@@ -166,7 +166,7 @@ class Noise(_Watcher):
             terms = max(terms, args[0].numel() // shortest)
         # A pointwise operator may have a threshold of its own, as softplus has.
         if not (is_pointwise and (is_exact or self._keeps_exact)):
-            # cuDNN's batch norm writes to its running statistics, though its schema does not say so.
+            # cuDNN's batch norm writes to its running statistics, and its schema hides that.
             least_rank = 2 if "batch_norm" in name else 0
             args = [
                 self.jittered(each, terms, keeps_round)
