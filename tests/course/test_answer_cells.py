@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import uuid
 
 import pytest
@@ -162,3 +163,11 @@ def test_a_pass_counts_without_its_output_until_the_check_fails(run, folder):
         run(text)
         run(check)
         assert [row["cube"] for row in show_progress(folder).passed.values()] == [is_passed, False]
+
+
+def test_git_ignores_the_notes_of_passes(run, folder):
+    run(ANSWERS["python"])
+    run(check_of("python", "cube"))
+    subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+    ignored = subprocess.check_output(["git", "status", "--short", "--ignored"], cwd=folder)
+    assert b"!! .opbook-passed/" in ignored and b"?? .opbook-passed" not in ignored

@@ -211,6 +211,8 @@ def test_a_slip_that_would_give_answers_away_is_refused(homework, hand_out, edit
         lambda marker: marker.replace(" ", "\N{NO-BREAK SPACE}"),
         lambda marker: marker.replace(" ", "_"),
         lambda marker: marker.replace(" ", ""),
+        lambda marker: marker.replace(" ", ": ", 1),
+        lambda marker: marker.replace(" ", " (", 1) + ")",
         lambda marker: marker[:-1],
         lambda marker: marker[:-1] + " for this part",
         lambda marker: marker[:-3] + marker[-2] + marker[-3] + marker[-1],
@@ -239,8 +241,9 @@ def test_a_mistyped_pair_of_markers_is_refused(
     assert not (tmp_path / "out").exists()
 
 
-def test_hidden_tests_with_only_a_heading_are_refused(homework, hand_out):
-    homework["cells"][7]["source"] += ["\n### HIDDEN TESTS\nsecret"]
+@pytest.mark.parametrize("line", ["### HIDDEN TESTS", '"""BEGIN HIDDEN TEST"""'])
+def test_hidden_tests_with_only_a_heading_are_refused(homework, hand_out, line):
+    homework["cells"][7]["source"] += [f"\n{line}\nsecret"]
     with pytest.raises(CourseError, match="Write exactly BEGIN HIDDEN TESTS"):
         hand_out(saving.plain(homework))
 

@@ -9,6 +9,7 @@ _REGIONS = ("SOLUTION", "HIDDEN TESTS", "MARK SCHEME")
 _EDGES = {"BEGIN": "BEGIN", "START": "BEGIN", "END": "END", "STOP": "END"}
 _NOUNS = {region.replace(" ", ""): region for region in _REGIONS} | {"HIDDEN": "HIDDEN TESTS"}
 _COMMENT = re.compile(r"#|//|/\*|<!--|^\s*==")
+_ONLY_CAPITALS = re.compile(r"""[A-Z\s"']+""")
 
 
 def _nearest(letters: str, spellings: dict[str, str], likeness: float) -> str | None:
@@ -27,9 +28,16 @@ def _marker_like(words: list[str]) -> str | None:
 
 def _meant(line: str, source: str, is_code: bool) -> str | None:
     comment = _COMMENT.search(line)
-    if is_code and not comment:
+    if is_code and not comment and not _ONLY_CAPITALS.fullmatch(line):
         return None
-    written = re.findall(r"[A-Za-z]+", re.split("[(:]", line[comment.end() if comment else 0 :])[0])
+    text = line[comment.end() if comment else 0 :]
+    # A colon or a bracket may start a remark, or stand inside the marker.
+    readings = re.split("[(:]", text)[0], text
+    return next(filter(None, (_meant_by(each, line, source, is_code) for each in readings)), None)
+
+
+def _meant_by(text: str, line: str, source: str, is_code: bool) -> str | None:
+    written = re.findall(r"[A-Za-z]+", text)
     words = [word.upper() for word in written]
     is_bare = "".join(words) in ("HIDDENTEST", "HIDDENTESTS")
     if is_code and is_bare and "BEGIN HIDDEN TESTS" not in source:

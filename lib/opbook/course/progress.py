@@ -34,6 +34,8 @@ def record_verdict(name: str, is_passed: bool) -> None:
             file.unlink(missing_ok=True)
         elif not folder.samefile(lessons_folder()):
             file.parent.mkdir(exist_ok=True)
+            # In a repository, an instructor's passes would reach every student who clones it.
+            (file.parent / ".gitignore").write_text("*\n", encoding="utf-8")
             file.write_text(f"{name}\n", encoding="utf-8")
 
 
