@@ -1,10 +1,11 @@
-"""Print the table in docs/checker.md: which checker catches which bug of the tests' gallery.
+"""Print a table of which checker catches which bug of the tests' gallery.
 
 `allclose`, `gradcheck` and `opcheck` get what people usually give them: one random, contiguous
 input with every size 8, and the first choice of each option. `allclose` compares outputs in
 float32, and the gradients of their sum.
 """
 
+import functools
 import itertools
 import runpy
 import warnings
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 
 import opbook
-from opbook.verification import make_tensor
+from opbook.verification import make_tensor, shrinking
 
 BUGS = runpy.run_path(str(Path(__file__).parents[1] / "tests/verification/gallery.py"))["BUGS"]
 _numbers = itertools.count()
@@ -33,10 +34,14 @@ def one_input(bug: Any, dtype: torch.dtype) -> list[torch.Tensor]:
     return tensors
 
 
+def first_options(bug: Any) -> dict[str, Any]:
+    return {name: choices[0] for name, choices in bug.settings.get("options", {}).items()}
+
+
 def by_allclose(bug: Any) -> None:
     def results(function: Callable[..., torch.Tensor]) -> list[torch.Tensor]:
         inputs = one_input(bug, torch.float32)
-        y, leaves = function(*inputs), [t for t in inputs if t.requires_grad]
+        y, leaves = function(*inputs, **first_options(bug)), [t for t in inputs if t.requires_grad]
         return [y, *torch.autograd.grad(y.sum(), leaves, materialize_grads=True)]
 
     pairs = zip(results(bug.candidate), results(bug.reference), strict=True)
@@ -44,9 +49,8 @@ def by_allclose(bug: Any) -> None:
 
 
 def by_gradcheck(bug: Any) -> None:
-    torch.autograd.gradcheck(
-        bug.candidate, one_input(bug, torch.float64), check_undefined_grad=False
-    )
+    candidate = functools.partial(bug.candidate, **first_options(bug))
+    torch.autograd.gradcheck(candidate, one_input(bug, torch.float64), check_undefined_grad=False)
 
 
 def by_opcheck(bug: Any) -> None:
@@ -56,11 +60,11 @@ def by_opcheck(bug: Any) -> None:
     forward = getattr(bug.candidate, "forward", bug.candidate)
     operator = torch.library.custom_op(
         f"gallery::{name}",
-        lambda *t: forward(*t).clone(),
+        lambda *t: forward(*t, **first_options(bug)).clone(),
         mutates_args=(),
         schema=f"({arguments}) -> Tensor",
     )
-    operator.register_fake(lambda *t: bug.reference(*t).clone())
+    operator.register_fake(lambda *t: bug.reference(*t, **first_options(bug)).clone())
     # opcheck does not judge a gradient's values, so the inputs ask for none.
     torch.library.opcheck(operator, tuple(t.detach() for t in inputs))
 
@@ -79,6 +83,7 @@ def catches(checker: Callable[[Any], None], bug: Any) -> bool:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    shrinking._SECONDS = 0  # only the verdict counts here
     checkers = [by_allclose, by_gradcheck, by_opcheck, by_verify]
     rows = {name: [catches(checker, bug) for checker in checkers] for name, bug in BUGS.items()}
     print(

@@ -372,6 +372,11 @@ BUGS = {
     "has the wrong gradient at 6": Pair(
         function(F.relu6, lambda grad, x: grad * ((x > 0) & (x <= 6))), F.relu6, ROWS
     ),
+    "rounds a scaled half away from zero": Pair(
+        lambda x: (x.sign() * (x.abs() * 64 + 0.5).floor()) / 64,
+        lambda x: (x * 64).round() / 64,
+        ROWS,
+    ),
     "is wrong just at a threshold of its own": Pair(
         softplus_that_switches_early,
         lambda x: F.softplus(x, threshold=2.3),

@@ -27,6 +27,9 @@ _INEXACT = re.compile(
 _FUSED = re.compile(r"native_(layer|group|batch)_norm(_backward)?|_(log_)?softmax_backward_data")
 _REDUCES = re.compile(r"(nan)?sum|mean|(var|std)(_mean)?")
 _NOISE_LENGTH = 65_537
+_TO_WHOLE = re.compile(r"(round|floor|ceil|trunc)_?|_?fake_quantize\w*")
+#: One of these is an exact half after any usual fixed-point scale.
+_FRACTIONS = {2.0**-bits for bits in range(2, 10)}
 
 
 class _Watcher(TorchDispatchMode):
@@ -55,6 +58,8 @@ class Constants(_Watcher):
             is_value = re.search("number|float|Tensor", str(parameter.type))  # not a size or axis
             if is_value and isinstance(value, int | float) and 1e-3 <= abs(value) <= 1e4:
                 self.found.add(abs(float(value)))
+        if _TO_WHOLE.fullmatch(func.overloadpacket.__name__):
+            self.found |= _FRACTIONS
         return func(*args, **(kwargs or {}))
 
 
@@ -153,7 +158,6 @@ class Noise(_Watcher):
         if func.namespace != "aten" or not rounds or kwargs.get("rounding_mode"):
             return func(*args, **kwargs)
 
-        self._note_exponent(name, args)
         keeps_round, terms = is_exact and self._keeps_exact, 1
         tensors = _real(tuple(args))
         is_pointwise = torch.Tag.pointwise in func.tags
@@ -174,6 +178,7 @@ class Noise(_Watcher):
                 else each
                 for each, parameter in zip(args, func._schema.arguments, strict=False)
             ]
+        self._note_exponent(name, args)  # only now: its inputs' errors already grow with them
         results = func(*args, **kwargs)
         for result in _real(results):
             if not is_pointwise and result.numel():
