@@ -95,7 +95,8 @@ def tiled_attention():
 def rope_as_a_complex_product():
     def candidate(x, angles):
         turned = torch.complex(x[..., 0::2], x[..., 1::2]) * torch.exp(1j * angles)
-        return torch.view_as_real(turned).flatten(2)
+        # The backward of `view_as_real` raises for a gradient at an odd offset in its storage.
+        return torch.stack([turned.real, turned.imag], 3).flatten(2)
 
     def reference(x, angles):
         a, b, cos, sin = x[..., 0::2], x[..., 1::2], angles.cos(), angles.sin()
