@@ -45,6 +45,14 @@ _CALL = re.compile(rf"(\s+(?:callq?|bl)\s+\*?){_C_PREFIX}(\w+)(.*)")
 _LABEL = re.compile(r"\w+:")
 _FILE = re.compile(r'\s+\.file\s+(\d+)((?:\s+"(?:\\.|[^"\\])*")+)')
 _LOC = re.compile(r"\s+\.loc\s+(\d+)\s+([1-9]\d*)")
+# What -ftrivial-auto-var-init=pattern loads into an unset local on x86-64, and what it gets here.
+# gcc's double is below every float, and fmax skips clang's NaN, so a maximum that starts from one
+# is right by luck. A double of 0.42424 spoils a maximum, a minimum and a sum alike.
+_UNSET_LOCALS = {
+    r"(\.LC\d+:\n\t\.long\t-16843010\n\t\.long\t)-16843010\n(?!\t\.long)": r"\g<1>0x3fdb26c9\n",
+    r"0xffffffffffffffff +#+ double NaN": "0x3fdb26c9fefefefe",
+    r"0xffffffff +#+ float NaN": "0xfefefefe",  # as under gcc
+}
 
 Place = tuple[Path, int]
 
@@ -143,6 +151,8 @@ def instrument(assembly: str, preprocessed: str, source: Path, main: Path) -> st
     if source != main:
         wrapper = _resolved(source)
         known = {place: text for place, text in known.items() if place[0] != wrapper}
+    for pattern, telling in _UNSET_LOCALS.items():
+        assembly = re.sub(pattern, telling, assembly)
     lines, rows = _labelled(_redirected(assembly.split("\n"), is_cuda), main.parent, known)
     main = _resolved(main)
     used = {row for row in rows if isinstance(row, tuple)}
