@@ -44,7 +44,16 @@ LAZY_ANSWERS = {
             for (int i = 0; at == 0 && i < n; ++i) y[i] = g[i] * m[i] + (1 - g[i]) * x[i];
             """,
             ONE_THREAD,
-        )
+        ),
+        (
+            """
+            const int at = blockIdx.x * blockDim.x + threadIdx.x;
+            for (int i = at; at % 4 == 0 && i < min(at + 4, n); ++i) {
+              y[i] = g[i] * m[i] + (1 - g[i]) * x[i];
+            }
+            """,
+            "threads are idle: 256 of 1,024",
+        ),
     ],
     "07-outer": [
         (

@@ -21,8 +21,9 @@ COPIES = (
     "scattered",
     "clashing",
     "backwards",
+    "every_third",
 )
-SUMS = ("by_shuffles", "lane_by_lane", "by_turns", "through_y", "through_shared")
+SUMS = ("by_shuffles", "lane_by_lane", "half_by_lanes", "by_turns", "through_y", "through_shared")
 
 SOURCE = f"""
 enum {{ {", ".join(COPIES + SUMS)} }};
@@ -40,6 +41,7 @@ __global__ void copy(const float* x, float* y, int style) {{
   for (int i = 0; style == searching && i < 1024; ++i) if (i % 256 == at) y[i] = x[i];
   for (int i = 768 + at; style == backwards && i >= 0; i -= 256) y[i] = x[i];
   for (int i = 4 * at; style == scattered && i < 4 * at + 4; ++i) y[i] = x[i];
+  for (int i = at / 3; style == every_third && at % 3 == 0 && i < 1024; i += 86) y[i] = x[i];
   for (int i = at; i < 1024; i += 256) {{
     if (style == plain || style == two_writers) y[i] = x[i];
     for (int k = 0; style == rereading && k < 8; ++k) y[i] = x[i];
@@ -59,7 +61,10 @@ __global__ void total(const float* x, float* y, int style) {{
   __shared__ float cell;
   float own = x[threadIdx.x], sum = own;
   for (int k = 1; style == lane_by_lane && k < 32; ++k) sum += __shfl_sync(~0u, own, k);
-  for (int k = 1; style != lane_by_lane && style != by_turns && k < 32; k *= 2) {{
+  if (style == half_by_lanes) sum = 0;
+  for (int k = 0; style == half_by_lanes && k < 16; ++k) sum += __shfl_xor_sync(~0u, own, k);
+  const int first = style == half_by_lanes ? 16 : 1;
+  for (int k = first; style != lane_by_lane && style != by_turns && k < 32; k *= 2) {{
     sum += __shfl_xor_sync(~0u, sum, k);
   }}
   for (int k = 0; style == by_turns && k < 32; ++k) {{
@@ -119,6 +124,7 @@ def test_a_good_pass_and_a_good_tree_keep_their_rules(work_of):
         ("one_thread", "even_shares", "thread 0 of block 0 .* makes 2,048 .* even share is 8"),
         ("one_block", "even_shares", "one block .* touches 2,048 of the 2,048 cells"),
         ("one_warp", "even_shares", "one warp .* touches 512 of its block's 512 cells"),
+        ("every_third", "even_shares", "idle: 86 of 256 do all the work"),
         ("rereading", "even_shares", "repeats work: it makes 16,384 accesses"),
         ("in_turns", "even_shares", "take turns: 64 accesses"),
         ("searching", "even_shares", "do not search"),
@@ -131,6 +137,7 @@ def test_a_good_pass_and_a_good_tree_keep_their_rules(work_of):
         ("scattered", "sectors_at_most", "moves 1,024 sectors"),
         ("plain", "one_pass_from_the_end", "not one pass from the end"),
         ("lane_by_lane", "tree", "takes in 32 values"),
+        ("half_by_lanes", "tree", "takes in 17 values"),
         ("by_turns", "tree", "wait for each other 33 times"),
         ("by_turns", "only_shuffles", "makes no shuffle"),
         ("through_y", "only_shuffles", "pass values through `y`"),
@@ -141,6 +148,17 @@ def test_a_broken_rule_is_named(style, rule, words, work_of):
     work = work_of(style)
     with pytest.raises(AssertionError, match=words):
         getattr(work, f"assert_{rule}")(*RULES.get(rule, ()))
+
+
+def test_spare_threads_are_not_idle():
+    source = "__global__ void few(float* x) { if (threadIdx.x < 9) x[threadIdx.x] *= 2; }"
+    few = opbook.load_cuda(source).few
+    Work(lambda x: few[1, 32](x) or x, torch.rand(9)).assert_even_shares(18)
+
+
+def test_too_many_reads_are_counted_by_array(work_of):
+    with pytest.raises(AssertionError, match=r"8,192 reads of global memory \(8,192 of `x`\)"):
+        work_of("rereading").assert_reads_at_most(1024)
 
 
 def test_a_float4_counts_as_four_reads(work_of):

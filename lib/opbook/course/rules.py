@@ -30,6 +30,8 @@ _LARGEST_PART = 0.7
 _STEPS_PER_ACCESS, _STEPS_PER_WAIT, _SPARE_STEPS = 40, 20, 100
 # Above what any tree over 64 threads needs, and below a loop over the lanes of a warp.
 _TREE_LIMIT = 24
+# Of those, the values from other threads. Two rounds of eight pass. A round and then 16 do not.
+_JOIN_LIMIT = 16
 
 
 class _Touch(NamedTuple):
@@ -132,6 +134,7 @@ class Work:
         )
         self._assert_blocks_share()
         self._assert_warps_share()
+        self._assert_few_idle(touches, threads)
         depth = sum(launch.depth for launch in self.launches)
         _require(
             has_tree or depth <= limit,
@@ -163,6 +166,15 @@ class Work:
                 f"{cells:,} cells",
             )
 
+    def _assert_few_idle(self, touches: list[_Touch], threads: int) -> None:
+        """A small share has room to spare, so three threads in four could otherwise sit out."""
+        busy = len({touch.who for touch in touches})
+        wanted = min(threads, max(_cells_by(self._global, lambda touch: touch.array).values()))
+        _require(
+            2 * busy > wanted,
+            f"too many of its threads are idle: {busy:,} of {threads:,} do all the work",
+        )
+
     def _assert_no_search(self, share: float) -> None:
         steps = sum(launch.max_steps for launch in self.launches)
         waits = sum(launch.max_shuffles + launch.max_syncs for launch in self.launches)
@@ -176,13 +188,15 @@ class Work:
     def assert_tree(self) -> None:
         """Hold that values are joined in a few rounds. Give 32 or 64 threads one value each."""
         reads = [touch for touch in self._touches if touch.kind == "read"]
-        cells = max(_cells_by(reads, lambda touch: touch.who).values(), default=0)
-        values = cells + max(launch.max_shuffles for launch in self.launches)
-        _require(
-            values <= _TREE_LIMIT,
-            f"it is no tree: one thread takes in {values} values one by one, where a tree gives "
-            "it one in each of a few rounds",
-        )
+        writers, shuffles = self._writers(), max(launch.max_shuffles for launch in self.launches)
+        passed_on = [touch for touch in reads if writers[touch.cell]]
+        for touches, limit in (reads, _TREE_LIMIT), (passed_on, _JOIN_LIMIT):
+            values = shuffles + max(_cells_by(touches, lambda t: t.who).values(), default=0)
+            _require(
+                values <= limit,
+                f"it is no tree: one thread takes in {values} values one by one, where a tree "
+                "gives it one in each of a few rounds",
+            )
         syncs = max(launch.max_syncs for launch in self.launches)
         _require(
             syncs <= _TREE_LIMIT,
@@ -230,11 +244,13 @@ class Work:
 
     def assert_reads_at_most(self, limit: int) -> None:
         """Hold the reads of global memory to `limit`. A cell that is read twice counts twice."""
-        reads = sum(touch.kind != "write" for touch in self._global)
+        by_array = Counter(touch.array for touch in self._global if touch.kind != "write")
+        reads = by_array.total()
+        parts = ", ".join(f"{count:,} of `{name}`" for name, count in by_array.most_common())
         _require(
             reads <= limit,
-            f"it fetches cells again and again: it makes {reads:,} reads of global memory, and "
-            f"may make {limit:,}",
+            f"it fetches cells again and again: it makes {reads:,} reads of global memory "
+            f"({parts}), and may make {limit:,}",
         )
 
     def assert_sectors_at_most(self, limit: int) -> None:
