@@ -241,7 +241,17 @@ def test_a_mistyped_pair_of_markers_is_refused(
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("line", ["### HIDDEN TESTS", '"""BEGIN HIDDEN TEST"""'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "### HIDDEN TESTS",
+        '"""BEGIN HIDDEN TEST"""',
+        "### HIDDEN TESTS BELOW",
+        "### BEGIN TESTS HIDDEN",
+        "### BEGIN SECRET TESTS",
+        "# begin private tests",
+    ],
+)
 def test_hidden_tests_with_only_a_heading_are_refused(homework, hand_out, line):
     homework["cells"][7]["source"] += [f"\n{line}\nsecret"]
     with pytest.raises(CourseError, match="Write exactly BEGIN HIDDEN TESTS"):

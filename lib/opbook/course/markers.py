@@ -7,7 +7,10 @@ from opbook.course.notebooks import CourseError
 
 _REGIONS = ("SOLUTION", "HIDDEN TESTS", "MARK SCHEME")
 _EDGES = {"BEGIN": "BEGIN", "START": "BEGIN", "END": "END", "STOP": "END"}
-_NOUNS = {region.replace(" ", ""): region for region in _REGIONS} | {"HIDDEN": "HIDDEN TESTS"}
+_NOUNS = {region.replace(" ", ""): region for region in _REGIONS} | dict.fromkeys(
+    ["HIDDEN", "TESTSHIDDEN", "SECRETTESTS", "PRIVATETESTS"], "HIDDEN TESTS"
+)
+_HEADING = re.compile(r"HIDDENTESTS?(BELOW|FOLLOW|HERE)?")
 _COMMENT = re.compile(r"#|//|/\*|<!--|^\s*==")
 _ONLY_CAPITALS = re.compile(r"""[A-Z\s"']+""")
 
@@ -39,7 +42,7 @@ def _meant(line: str, source: str, is_code: bool) -> str | None:
 def _meant_by(text: str, line: str, source: str, is_code: bool) -> str | None:
     written = re.findall(r"[A-Za-z]+", text)
     words = [word.upper() for word in written]
-    is_bare = "".join(words) in ("HIDDENTEST", "HIDDENTESTS")
+    is_bare = _HEADING.fullmatch("".join(words))
     if is_code and is_bare and "BEGIN HIDDEN TESTS" not in source:
         return "BEGIN HIDDEN TESTS"
     # Words may follow a marker that stands out. A sentence that merely begins like one is none.
