@@ -87,6 +87,8 @@ def answer(request, run):
         ("cpp", "%%", "# my answer\n%%", "`%%cpp` must be the cell's first line"),
         ("cuda", "%%", "// my answer\n%%", "`%%cuda` must be the cell's first line"),
         ("cuda", "%%", "import torch\n\n%%", "`%%cuda` must be the cell's first line"),
+        ("cpp", "%%", "\N{ZERO WIDTH SPACE}%%", "line 1 has a zero width space"),
+        ("cuda", "%%cuda", "%%cuda\N{WORD JOINER}", "line 1 has a word joiner"),
         ("cpp", "x[i];", "x[i]", "The cell of `negate` did not build"),
         ("cpp", f"negate{PARAMETERS}", f"minus{PARAMETERS} {{ oops }}", "ended in BuildError"),
         ("cpp", "%%cpp\n", "", "ended in SyntaxError"),

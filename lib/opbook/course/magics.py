@@ -5,6 +5,7 @@ import keyword
 import os
 import re
 import sysconfig
+import unicodedata
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from opbook.course.cells import COMPILED, Unbuilt, headings, history, is_new_ver
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import CourseError
 from opbook.loading import load_cpp, load_cuda
+from opbook.loading.characters import name_strays
 from opbook.loading.modules import Module
 from opbook.toolchain import BuildError
 
@@ -99,23 +101,29 @@ class CompilerMagics(Magics):
                 why = f"The cell of `{lost}` did not build. {advice}"
                 self.shell.user_ns[lost] = Unbuilt(why, cell)
 
-    def _refuse_misplaced(self, magic: str, line: str, cell: str) -> None:
-        advice = f"`{magic}` must be the cell's first line: move the comment or code above it down."
+    def _refuse(self, advice: str, line: str, cell: str) -> None:
         name = next(filter(str.isidentifier, line.split()), None)
         self._withdraw(cell, name, advice)
         raise BuildError(advice)
 
 
 def _catch_misplaced_magic(lines: list[str]) -> list[str]:
-    """IPython would read such a cell as Python, and complain of the C++."""
+    """IPython reads C++ as Python if the magic is not first or has an invisible character."""
     cell = "".join(lines)
-    magic = re.search(r"^[ \t]*(%%(?:cpp|cuda))\b(.*)", cell, re.MULTILINE)
-    if not magic or cell.lstrip().startswith("%%"):
+    seen = cell if cell.isascii() else "".join(c for c in cell if unicodedata.category(c) != "Cf")
+    magic = re.search(r"^[ \t]*(%%(?:cpp|cuda))\b(.*)", seen, re.MULTILINE)
+    if not magic or any(seen.count(quotes, 0, magic.start()) % 2 for quotes in ('"""', "'''")):
         return lines
-    if any(cell.count(quotes, 0, magic.start()) % 2 for quotes in ('"""', "'''")):
-        return lines
+    if not seen.lstrip().startswith("%%"):
+        cure = "move the comment or code above it down"
+        advice = f"`{magic[1]}` must be the cell's first line: {cure}."
+    else:
+        # The encoding adds a byte-order mark, so that a pasted one is not taken for it.
+        strays = name_strays("cell", lines[0].encode("utf-8-sig"), only_invisible=True)
+        if not (advice := "\n".join(strays)):
+            return lines
     magics = f"get_ipython().magics_manager.registry[{CompilerMagics.__name__!r}]"
-    return [f"{magics}._refuse_misplaced({magic[1]!r}, {magic[2]!r}, {cell!r})\n"]
+    return [f"{magics}._refuse({advice!r}, {magic[2]!r}, {cell!r})\n"]
 
 
 def install(shell: Any) -> None:
