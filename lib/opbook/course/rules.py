@@ -171,8 +171,8 @@ class Work:
         busy = len({touch.who for touch in touches})
         wanted = min(threads, max(_cells_by(self._global, lambda touch: touch.array).values()))
         _require(
-            2 * busy > wanted,
-            f"too many of its threads are idle: {busy:,} of {threads:,} do all the work",
+            2 * busy >= wanted,  # half may sit out, as when one thread of each pair swaps it
+            f"most of its threads are idle: {busy:,} of {threads:,} do all the work",
         )
 
     def _assert_no_search(self, share: float) -> None:
