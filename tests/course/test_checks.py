@@ -147,3 +147,12 @@ def test_no_credit_raises_and_so_does_a_ladder_that_makes_no_sense():
             graded(blank, credit=credit)
     with pytest.raises(ValueError, match="leave out `level`"):
         graded(blank, level="full")
+
+
+def test_a_forgotten_return_is_suggested():
+    def negated(x):
+        x.mul(-1)
+
+    with pytest.raises(AssertionError) as caught:
+        check("it", lambda x: torch.as_tensor(negated(x)), torch.neg, ["3"], level="forward")
+    assert "`return`" in "".join(getattr(caught.value, "__notes__", []))

@@ -95,6 +95,8 @@ def _refusal(name: str, answer: object, error: VerificationError) -> AssertionEr
         return f"{name}: {NOT_ATTEMPTED}{' in backward' * ('in backward,' in mishap.text)}"
     if mishap and "NameError" in mishap.classes:
         error.add_note("\nHas the answer's cell been run, with the names that it came with?")
+    if mishap and "NoneType" in mishap.text:
+        error.add_note("\nSomething is None. Does your function end with a `return`?")
     if error.kind in _ADVICE:
         error.add_note(f"\n{_ADVICE[error.kind]}")
     return error
