@@ -395,6 +395,9 @@ BUGS = {
         starts_from(-1000), running_maximum, ROWS, {"level": "forward"}
     ),
     "starts a maximum at -1e30": Pair(starts_from(-1e30), running_maximum, ROWS, says="lowest"),
+    "starts a maximum at -1e18 in float64": Pair(
+        starts_from(-1e18), running_maximum, ROWS, {"dtypes": [torch.float64]}, says="lowest"
+    ),
     "adds its epsilon after the root": Pair(
         lambda x: x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-12),
         lambda x: x / (x.square().mean(-1, keepdim=True) + 1e-12).sqrt(),

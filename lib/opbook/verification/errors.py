@@ -85,9 +85,11 @@ class VerificationError(AssertionError):
             )
         facts = [f"{name}={size}" for name, size in case.sizes.items()]
         facts += [f"{name}={value!r}" for name, value in case.options(description).items()]
+        is_typed = any(each.dtype is None for each in description.inputs.values()) or case.mode
+        dtype = case.dtype if is_typed else None
         lines += [
             "",
-            f"Smallest case found: {listed(filter(None, [*facts, case.dtype, case.mode]))}",
+            f"Smallest case found: {listed(filter(None, [*facts, dtype, case.mode]))}",
         ]
         where, planes = _window(failure)
         if planes and failure.wrong is not None:

@@ -179,7 +179,7 @@ class Tolerance:
             unit = 4 * min(self._unit(expected), _FLOAT32)
             sizes = self._input_sizes
             coarse = min(0.02, unit * math.prod(max(1, size / 4) for size in sizes))
-            allowance = allowance + coarse * (_sizes(expected) + typical)
+            allowance = allowance + coarse * _sizes(expected) + coarse * typical  # no overflow
             if coarse > 8 * unit:
                 allowance = allowance + unit * max(sizes)
             yield allowance
