@@ -21,10 +21,9 @@ from opbook._notebook import running_kernel
 CALL_BYTES, NOTEBOOK_CALL_BYTES, CHECK_BYTES = 2**20, 2**16, 2**14
 
 _STANDARD = (1, 2)
+WAYS_TO_PRINT = "printf|puts|putc|putchar|write|perror|cout|cerr|clog"
 # The simulator's own printf, which CUDA gets, has a buffer of its own.
-_PRINTING_SYMBOL = re.compile(
-    rb"((?<!hook_)printf(_chk)?|puts|putc|putchar|write|perror|cout|cerr|clog)(_unlocked|E)?\0"
-)
+_PRINTING_SYMBOL = re.compile(rf"(?<!hook_)({WAYS_TO_PRINT})(_chk|_unlocked|E)?\0".encode())
 
 Sink = Callable[[bytes], object]
 

@@ -1,8 +1,10 @@
 """Endless loops, floods of output, interrupts, and what a call that is cut short leaves behind."""
 
 import ctypes
+import os
 import re
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -192,6 +194,23 @@ def test_an_interrupt_gets_control_back_from_fast_cpp_with_threads():
     wait_for, flag = load_cpp(source, fast=True).wait_for, torch.zeros(1, dtype=torch.int32)
     interrupted(lambda: wait_for(flag))
     wait_for(flag.fill_(1))
+
+
+def test_a_header_that_can_print_does_not_slow_a_source_that_does_not():
+    source = """#include <torch/csrc/stable/ops.h>
+    int threads(float* output) { return torch::stable::get_num_threads(); }
+    int descriptor() { int copy = dup(1); close(copy); return copy; }"""
+    module = load_cpp("#include <unistd.h>\n" + source, fast=True)
+    os.close(free := os.dup(1))
+    assert module.descriptor() == free  # a relay's pipes would have taken it
+
+
+def test_a_repeated_call_with_threads_stays_on_its_callers_thread():
+    source = """#include <thread>
+    long caller(const float*, int) { std::thread([] {}).join(); return long(pthread_self()); }"""
+    caller, here = load_cpp(source, fast=True).caller, threading.get_ident()
+    calls = [(3, 1), (3, 1), (3, 2), (4, 2), (4, 2)]
+    assert [caller(torch.ones(n), k) == here for n, k in calls] == [False, True, False, False, True]
 
 
 HEAP = """

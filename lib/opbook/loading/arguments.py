@@ -90,5 +90,10 @@ class Call:
     #: By its parameter's name: each tensor, and the slot that points at it.
     tensors: Mapping[str, tuple[torch.Tensor, ctypes.c_void_p]]
 
+    def outline(self) -> object:
+        """Return what two calls share if they differ only in their tensors' values."""
+        scalars = [bytes(s) for s in self.slots[1:] if not isinstance(s, ctypes.c_void_p)]
+        return scalars, [tensor.shape for tensor, _ in self.tensors.values()]
+
     def table(self) -> Any:
         return (ctypes.c_void_p * len(self.slots))(*map(ctypes.addressof, self.slots))

@@ -66,7 +66,7 @@ def load_cpp(
         contents = Contents.of(recipe)
         linked = replace(recipe, linked_sources=(INTERRUPTIBLE,))
         built = build_with_exports(linked, contents, build_library)
-    return Module(Libraries(Fast(built._name)), contents.definitions)
+    return Module(Libraries(Fast(built._name, contents.prints)), contents.definitions)
 
 
 def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Module:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from opbook._output import call_allowance, capped, may_print
+from opbook._output import call_allowance, capped
 from opbook.loading.arguments import Call
 
 INTERRUPTIBLE = Path(__file__).parent / "interruptible.cpp"
@@ -25,7 +25,7 @@ class Native:
         self.library = ctypes.CDLL(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.library._name,)
+        return Native, (self.library._name,)
 
     def run(self, entry: str, call: Call) -> str:
         function = self.library[entry]
@@ -40,12 +40,16 @@ class Native:
 class Fast(Native):
     """Optimized C++ that was linked with `INTERRUPTIBLE`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, may_print: bool) -> None:
         super().__init__(path)
-        self._may_print = may_print(path)
+        self._may_print = may_print
         self._has_threads = _THREADING_SYMBOL.search(Path(path).read_bytes()) is not None
+        self._last_ended: dict[str, object] = {}
         self._interruptibly = self.library.opbook_run_interruptibly
         self._interruptibly.restype = ctypes.c_bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fast, (self.library._name, self._may_print)
 
     def run(self, entry: str, call: Call) -> str:
         with capped(call_allowance()) if self._may_print else nullcontext():
@@ -56,7 +60,12 @@ class Fast(Native):
         if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             return super()._call(function, call)  # no KeyboardInterrupt can come here
         if self._has_threads:
-            return self._call_aside(function, call)
+            # Another thread has to start a pool of its own, which would spoil a timing.
+            if self._last_ended.get(function.__name__) == (outline := call.outline()):
+                return super()._call(function, call)
+            result = self._call_aside(function, call)
+            self._last_ended[function.__name__] = outline
+            return result
         message = ctypes.c_char_p()
         if self._interruptibly(function, call.table(), ctypes.byref(message)):
             raise KeyboardInterrupt

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from opbook._output import WAYS_TO_PRINT
 from opbook.loading.characters import name_strays
 from opbook.loading.signatures import Definition, find_definitions
 from opbook.toolchain import BuildError, Recipe
-from opbook.toolchain.preprocessed import stretches
+from opbook.toolchain.preprocessed import Stretch, stretches
 
 _HEADERS = Path(__file__).parent / "include"
+_PRINTING = re.compile(rf"({WAYS_TO_PRINT}|print|println)(_unlocked)?\b")
 _DEFINE = re.compile(r"#(?:\s|\\|/\*.*?\*/)*define(?:\s|\\|/\*.*?\*/)+(\w+)")
 PRIVATE = "Functions that are static, overloaded, templates or inside a namespace stay private."
 
@@ -79,15 +81,18 @@ class Contents:
     definitions: Sequence[Definition]
     #: The macros that it, or a header of the user's, may define.
     macros: Sequence[str]
+    #: Whether those name a way to print. torch's headers always do.
+    prints: bool
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Contents":
         text = recipe.run_compiler("-E", "-dD")
-        return cls(_exportable(recipe, text), _macros(text, recipe.source.parent))
+        own = [s for s in stretches(text) if not s.is_system and not s.file.startswith("<")]
+        prints = any(_PRINTING.search(text, stretch.start, stretch.end) for stretch in own)
+        return cls(_exportable(recipe, text), _macros(text, own, recipe.source.parent), prints)
 
 
-def _macros(preprocessed: str, folder: Path) -> list[str]:
-    own = [s for s in stretches(preprocessed) if not s.is_system and not s.file.startswith("<")]
+def _macros(preprocessed: str, own: Sequence[Stretch], folder: Path) -> list[str]:
     names = {name for s in own for name in _DEFINE.findall(preprocessed, s.start, s.end)}
     # nvcc may take other branches of an #if. A reserved name there is left to the system's headers.
     for file in filter(os.path.isfile, {folder / stretch.file for stretch in own}):
