@@ -213,7 +213,7 @@ class Description:
         """Whether these sizes are in their ranges, and leave every index something to point at."""
         for each in self.inputs.values():
             low, high = each.range_for(sizes) or (0, 0)
-            if low > high and math.prod(each.shape_for(sizes)):
+            if low > high and all(each.shape_for(sizes)):
                 return False
         return all(sizes[name] in axis for name, axis in self.axes.items())
 

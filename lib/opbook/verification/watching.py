@@ -86,7 +86,7 @@ def _real(values: object) -> list[Tensor]:
 
 def _as_large_as_its_neighbours(sums: Tensor) -> Tensor:
     """Return each sum's size, or that of the sums beside it if it is much smaller."""
-    sizes = torch.atleast_1d(sums.abs().nan_to_num(0, 0).squeeze())
+    sizes: Tensor = torch.atleast_1d(sums.abs().nan_to_num(0, 0).squeeze())
     return sizes.mean(-1, keepdim=True).clamp(sizes, 16 * sizes).view(sums.shape)
 
 
