@@ -15,7 +15,7 @@ LAYERS += ["bench", "doctor", "__init__", "__main__"]
 SHARED = {path.stem for path in PACKAGE.glob("_[a-z]*.py")}
 ONLY = {
     "ops": {"toolchain", "sim"},
-    "verification": set(),
+    "verification": {"sim"},
     "viz": {"sim", "ops"},
 }
 #: An error draws itself in Jupyter.

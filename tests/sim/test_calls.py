@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -98,17 +99,23 @@ def test_a_fault_in_a_header_is_given_the_line_that_led_there(tmp_path):
     assert listing == ["3 | y[0] = at(y, 9);", "zoë's.h:3 | return x[i];  // ☂"]
 
 
-def interrupted(call):
-    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+@contextmanager
+def hearing_interrupts():
     # A shell's background job starts with this signal ignored, and the call would never end.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        timer.start()
-        with pytest.raises(KeyboardInterrupt):
-            call()
-        timer.join()
+        yield
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+@hearing_interrupts()
+def interrupted(call):
+    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        call()
+    timer.join()
 
 
 @pytest.mark.parametrize("is_empty", [False, True])

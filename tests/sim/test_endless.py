@@ -13,7 +13,7 @@ import torch
 from opbook import KernelFault, _output, load_cpp, load_cuda
 from opbook.verification.isolation import Isolated
 from opbook.verification.running import Mishap
-from tests.sim.test_calls import interrupted
+from tests.sim.test_calls import hearing_interrupts, interrupted
 
 LOOPS = r"""
 #include <cstdio>
@@ -205,6 +205,7 @@ def test_a_header_that_can_print_does_not_slow_a_source_that_does_not():
     assert module.descriptor() == free  # a relay's pipes would have taken it
 
 
+@hearing_interrupts()
 def test_a_repeated_call_with_threads_stays_on_its_callers_thread():
     source = """#include <thread>
     long caller(const float*, int) { std::thread([] {}).join(); return long(pthread_self()); }"""

@@ -49,13 +49,29 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not torch.accelerator.is_available()
 
 
+def _tensor_from(memory: bytearray, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
+    return torch.frombuffer(memory, dtype=dtype).view(shape)
+
+
+class _ResultPickler(pickle.Pickler):
+    """Sends plain tensors as their bytes. torch's own way takes a millisecond for each."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if type(thing) is not torch.Tensor or not thing.numel() or thing.is_quantized:
+            return NotImplemented
+        memory = bytearray(thing.nbytes)
+        _tensor_from(memory, thing.dtype, thing.shape).copy_(thing)
+        return _tensor_from, (memory, thing.dtype, thing.shape)
+
+
 def _answer(connection: Connection, run: Callable[[], object], seconds: float) -> None:
     """Send what `run` returns or, if it takes too long, where it is stuck."""
     started, thread, may_answer = time.monotonic(), threading.get_ident(), threading.Lock()
 
     def send(result: object) -> None:
         if may_answer.acquire(blocking=False):
-            connection.send_bytes(pickle.dumps(result))  # `send` would put tensors in shared memory
+            _ResultPickler(file := io.BytesIO(), protocol=5).dump(result)
+            connection.send_bytes(file.getbuffer())
 
     def on_timeout() -> None:
         # Simulated code then raises with a line of its own. A short call is not the one to blame.

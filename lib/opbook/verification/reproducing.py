@@ -217,7 +217,7 @@ def reproduction(failure: Failure, candidate: Subject, reference: Subject) -> st
     if failure.kind == "changed input":
         lines.append(f'assert run(candidate), "the candidate changed {failure.subject}"')
     elif failure.kind == "unrepeatable":
-        lines.append(f"{close}run(candidate), rtol=0, atol=0)")
+        lines += ["for _ in range(10):", f"    {close}run(candidate), rtol=0, atol=0)"]
     elif failure.kind == "unwritten":
         lines += [
             'torch.set_deterministic_debug_mode("warn")  # torch.empty now gives NaN',

@@ -53,6 +53,7 @@ inline void on_nudge(Caller caller) {
   if (call.steps != steps_at_nudge) steps_at_nudge = call.steps, idle_nudges = 0;
   const bool has_waited = ++idle_nudges > kNudgesToGiveUp;
   if (call.is_cancelled && (is_safe || has_waited)) abandon_call();
+  if (call.is_cancelled) call.next_check = 0;  // its steps may be slow, as in a loop that sleeps
   // An overdue call with slow steps is reported at its next one, and one with none from here.
   if (call.is_overdue && ++overdue_nudges > kNudgesToWatch) {
     runaway.watched_steps = Runaway::kWatchedSteps, call.next_check = 0;
