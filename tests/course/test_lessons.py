@@ -28,7 +28,7 @@ WITHOUT_A_FORK = ("00", "01", "08")
 # A first cell that notes what each shown figure holds, and each call of torch's `load`.
 SPY = """
 import opbook.viz, torch, torch.utils.cpp_extension as _extension
-from opbook.verification import isolation as _isolation, shrinking as _shrinking
+from opbook.verification import isolation as _isolation, plan as _plan, shrinking as _shrinking
 _shown, _loads, _load, _as_png = [], [], _extension.load, opbook.viz.Picture._repr_png_
 _extension.load = lambda **arguments: _loads.append(arguments) or _load(**arguments)
 opbook.viz.Picture._repr_png_ = lambda picture: _shown.append(picture.data) or _as_png(picture)
@@ -37,6 +37,11 @@ opbook.viz.Picture._repr_png_ = lambda picture: _shown.append(picture.data) or _
 HURRIED = """
 (_shrinking.Shrinker, "run", lambda _: None),
 (opbook.VerificationError, "_show_picture", lambda _: None),
+"""
+# nbval gives the solution the whole plan. A rule, or pickling, does not depend on its cases.
+THINNED = """
+(_plan.Plan, "cases", lambda plan, cases=_plan.Plan.cases: cases(plan)[:40]),
+(_plan.Plan, "second_tries", lambda *_: []),
 """
 NO_FORK = '(_isolation, "can_fork", lambda: False),'
 # The guide example in top_left and max mode, worked by hand.
@@ -201,12 +206,12 @@ def test_a_lesson_runs_unsolved_and_judges_each_answer(path, tmp_path):
             if name := exercise_id(cell):
                 check = cells[at + 1].source
                 if name[:2] in WITHOUT_A_FORK:
-                    with session.patched(NO_FORK):
+                    with session.patched(NO_FORK + THINNED):
                         session.hand_in(name, answers.Attempt(solved[name], "passed"), check)
                 # The skeleton comes last, so that the rest of the lesson runs without an answer.
                 skeleton = answers.Attempt(cell.source, "not attempted")
-                with session.patched(HURRIED):
-                    for attempt in [*answers.attempts(name, solved[name]), skeleton]:
+                for attempt in [*answers.attempts(name, solved[name]), skeleton]:
+                    with session.patched(HURRIED + THINNED * bool(attempt.refusal)):
                         session.hand_in(name, attempt, check)
             elif not grade_id(cell):
                 session.run_clean(cell.source)

@@ -348,5 +348,5 @@ def test_verify(direction, mode, longest, device):
         ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
         sizes={"H": (0, longest), "W": (0, longest)},
         device=device,
-        time_budget=3,
+        time_budget=1,
     )

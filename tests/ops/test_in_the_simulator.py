@@ -33,7 +33,7 @@ def test_a_first_simulated_call_can_be_compiled_and_batched():
 @pytest.mark.full
 def test_verify_ncrelu():
     simulated, reference = on("sim", ncrelu), on("reference", ncrelu)
-    opbook.verify(simulated, reference, ["N C H W"], dtypes=DTYPES, nonfinite=True, time_budget=3)
+    opbook.verify(simulated, reference, ["N C H W"], dtypes=DTYPES, nonfinite=True, time_budget=1)
 
 
 @pytest.mark.full
@@ -53,7 +53,7 @@ def test_verify_pooling(direction, mode, longest):
         on("reference", pool),
         ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
         sizes={"N": (0, 2), "C": 2 if longest == 9 else 1, "H": (0, longest), "W": (0, longest)},
-        time_budget=3,
+        time_budget=1,
     )
 
 

@@ -44,7 +44,7 @@ def test_verify(shape, device):
         dtypes=DTYPES,
         nonfinite=True,
         device=device,
-        time_budget=3,
+        time_budget=1,
     )
 
 

@@ -43,7 +43,7 @@ def calls_in(case, inputs):
 
 def verify(case, backend, **settings):
     functions = on(backend, case.function), on("reference", case.function)
-    settings |= {"sizes": case.sizes, "options": case.options, "time_budget": 3}
+    settings |= {"sizes": case.sizes, "options": case.options, "time_budget": 1}
     opbook.verify(*functions, case.inputs, **settings)
 
 

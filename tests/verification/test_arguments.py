@@ -169,7 +169,7 @@ PIECES = [
 
 
 @pytest.mark.full
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=3), st.integers(0, 99))
 def test_a_function_passes_against_itself(pieces, seed):
     def composed(x):

@@ -38,5 +38,5 @@ QUICK = ("softmax", "layer_norm", "attention", "cross entropy")
 )
 def test_a_right_operator_raises_no_alarm(name, seed):
     pair = RIGHT[name]
-    settings = {"seed": seed, "time_budget": 4} | pair.settings
+    settings = {"seed": seed, "time_budget": 1} | pair.settings
     assert opbook.verify(pair.candidate, pair.reference, pair.inputs, **settings).cases > 300

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -168,13 +168,20 @@ def check(
     record_verdict(name, is_passed=False)
     if why := history.why_outdated(answer):
         raise AssertionError(f"{name}: not checked. {why}")
-    earned = 0.0
-    refusal: AssertionError | str | None = None
-    for level, points in ladder.items():
+
+    @cache
+    def refusal_at(level: str) -> AssertionError | str | None:
         try:
             verify(answer, reference, inputs, level=level, **settings)
         except VerificationError as error:
-            refusal = _refusal(name, answer, error)
+            return _refusal(name, answer, error)
+        return None
+
+    earned = 0.0
+    refusal: AssertionError | str | None = None
+    for level, points in ladder.items():
+        # The highest level includes the others, so a right answer is verified only once.
+        if refusal := refusal_at([*ladder][-1]) and refusal_at(level):
             break
         # An answer that misses the point earns nothing, so the rules come before the first points.
         if not earned and (refusal := _broken_rule(name, answer, rules, timeout)):

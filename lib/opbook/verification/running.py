@@ -362,7 +362,8 @@ class Candidate:
         with _poisoned_allocations():
             poisoned = run()
         yield "poisoned", poisoned
-        if self.subject.description.settings.includes("full"):
+        # What varies between runs is the order of sums, which special values would only hide.
+        if self.subject.description.settings.includes("full") and not job.case.values:
             yield "again", run()
         for name, others in job.disturbances().items():
             yield name, run(**others)
