@@ -38,9 +38,9 @@ HURRIED = """
 (_shrinking.Shrinker, "run", lambda _: None),
 (opbook.VerificationError, "_show_picture", lambda _: None),
 """
-# nbval gives the solution the whole plan. A rule, or pickling, does not depend on its cases.
+# nbval gives the solution the whole plan. A rule, or pickling, needs only a sample of it.
 THINNED = """
-(_plan.Plan, "cases", lambda plan, cases=_plan.Plan.cases: cases(plan)[:40]),
+(_plan.Plan, "cases", lambda plan, cases=_plan.Plan.cases: cases(plan)[:40] + cases(plan)[40:300:9]),
 (_plan.Plan, "second_tries", lambda *_: []),
 """
 NO_FORK = '(_isolation, "can_fork", lambda: False),'
@@ -114,7 +114,7 @@ class Session:
         self.run_clean(attempt.source)
         outcome = self.run(check)
         if attempt.verdict:
-            is_said = outcome.printed.startswith(f"{name}: {attempt.verdict}\n")
+            is_said = re.match(f"{name}: {attempt.verdict}( in backward)?\n", outcome.printed)
             is_met = is_said and not (outcome.error or outcome.has_warned)
         else:
             is_judged = outcome.error.startswith(REFUSALS) and "not checked" not in outcome.error

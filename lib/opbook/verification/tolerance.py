@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opbook.verification.cases import Case
 from opbook.verification.running import Caller, Job, Outcome, Subject
-from opbook.verification.tensors import EXTREME, NONFINITE, TIED, is_inexact
+from opbook.verification.tensors import EXTREME, FAR, NONFINITE, TIED, is_inexact
 from opbook.verification.watching import Noise, rounding_unit
 
 _FLOAT32 = rounding_unit(torch.float32)
@@ -259,7 +259,9 @@ class Tolerance:
 
         def is_tied(name: str) -> bool:
             is_repeated = case.layouts.get(name, "").startswith("expanded")
-            return is_repeated or case.values.get(name) in TIED or case.decimals is not None
+            # Far from 0 values are coarse, and tie by chance. Noise on them would swamp a spread.
+            kinds = TIED + FAR * (draw // 2 % 2)
+            return is_repeated or case.values.get(name) in kinds or case.decimals is not None
 
         soft, loud = (self._moves_under(self._noise(draw, True, g), is_tied) for g in (1, 4))
         # A flip is all or nothing, so it needs a margin: a jump under louder noise counts too.
