@@ -133,6 +133,17 @@ def sums_in_a_new_order():
     return summing(lambda x: x.roll(next(runs), -1).sum(-1))
 
 
+def caches_by_version():
+    kept = {}
+
+    def shifted(x, by):
+        if kept.get("x") is not x or kept["version"] != x._version:
+            kept.update(x=x, version=x._version, y=x + by)
+        return kept["y"].clone()
+
+    return shifted
+
+
 def first_maximum(x):
     return x.gather(-1, x.argmax(-1, keepdim=True))
 
@@ -411,6 +422,14 @@ BUGS = {
         summing(adds_in_its_own_dtype), row_sum, ROWS, {"dtypes": [torch.bfloat16]}
     ),
     "caches a weight by its address": Pair(caches_by_address(), product, TWO, kind="stale"),
+    "leaves an option out of its cache's key": Pair(
+        caches_by_version(),
+        lambda x, by: x + by,
+        [Input("N", grad=False)],
+        {"options": {"by": [1, 2]}},
+        kind="stale",
+        says="other options",
+    ),
     "saves a size in a global": Pair(
         keeps_a_shape_in_a_global(), lambda x: x.mean(-1), ROWS, kind="shared state"
     ),

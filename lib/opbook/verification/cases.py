@@ -96,14 +96,17 @@ class Case:
 
     def neighbours(self, description: Description) -> list["Case"]:
         """Return other calls that might disturb this one: with other sizes, and other values."""
-        options = description.settings.options
-        redrawn = replace(self, seed=self.seed + 1)
-        others = [redrawn]
+        others = [replace(self, seed=self.seed + 1)]
         if self.sizes in description.usual:
-            choices = {n: (self.choices.get(n, 0) + 1) % len(c) for n, c in options.items()}
             sizes = description.nearest({name: size + 1 for name, size in self.sizes.items()})
-            others.insert(0, replace(redrawn, sizes=sizes, choices=choices, seed=self.seed + 2))
+            other = self.with_next_options(description)
+            others.insert(0, replace(other, sizes=sizes, seed=self.seed + 2))
         return [other for other in others if description.fits(other.sizes)]
+
+    def with_next_options(self, description: Description) -> "Case":
+        options = description.settings.options
+        choices = {n: (self.choices.get(n, 0) + 1) % len(c) for n, c in options.items()}
+        return replace(self, choices=choices)
 
 
 class Stock:

@@ -36,6 +36,10 @@ LATER_RUNS = {
         "stale",
         "depends on an earlier call, after which the same tensors were given new values",
     ),
+    "after other options": (
+        "stale",
+        "depends on an earlier call with the same tensors and other options",
+    ),
 }
 
 
@@ -150,7 +154,10 @@ class Judge:
         neighbours = []
         if has_neighbours and (is_small or case.sizes in description.usual):
             neighbours = [other for other in case.neighbours(description) if self._accepts(other)]
-        return Job(case, neighbours, is_seeded), expected
+        variants = []
+        if neighbours and description.settings.options and case.sizes in description.usual:
+            variants = [*filter(self._accepts, [case.with_next_options(description)])]
+        return Job(case, neighbours, is_seeded, variants), expected
 
     def _accepts(self, case: Case) -> bool:
         try:

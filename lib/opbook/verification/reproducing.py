@@ -133,10 +133,10 @@ class _Script:
             yield from (f"{name} = {text}" for name, text in self._leaves(other).items())
             yield from (*copies, self._call(other, passed))
         yield from self._load(case)
-        if earlier and earlier[-1].sizes == case.sizes:
-            yield from (f"{n}.detach().copy_({text})" for n, text in self._inputs(case).items())
-        else:
+        if not earlier or earlier[-1].sizes != case.sizes:
             yield from (f"{name} = {text}" for name, text in self._leaves(case).items())
+        elif earlier[-1].seed != case.seed:
+            yield from (f"{n}.detach().copy_({text})" for n, text in self._inputs(case).items())
         yield from copies
         if failure.job.is_seeded:
             yield f"torch.manual_seed({case.seed})"

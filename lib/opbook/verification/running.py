@@ -195,12 +195,12 @@ class Caller:
             self._step(other, tensors, self._inputs(other))
         self._load(self.case)
         originals = self._inputs(self.case)
-        if before and before[-1].sizes == self.case.sizes:  # the same tensors, with new values
+        if not before or before[-1].sizes != self.case.sizes:
+            tensors = {name: copy_with_storage(t) for name, t in originals.items()}
+        elif before[-1].seed != self.case.seed:  # the same tensors, with new values
             for name, tensor in tensors.items():
                 _memory(tensor).copy_(_memory(originals[name]))
                 torch.autograd.graph.increment_version(tensor)
-        else:
-            tensors = {name: copy_with_storage(t) for name, t in originals.items()}
         return self._step(self.case, tensors, originals, meanwhile)
 
     def _step(
@@ -316,6 +316,8 @@ class Job:
     neighbours: Sequence[Case] = ()
     #: Whether the reference drew random numbers, which the candidate is then to draw too.
     is_seeded: bool = False
+    #: This case with other options, if the reference accepts that.
+    variants: Sequence[Case] = ()
 
     def disturbances(self) -> dict[str, dict[str, Sequence[Case]]]:
         """Return the runs that have other calls `before` or `meanwhile`, by name."""
@@ -323,6 +325,7 @@ class Job:
             "interrupted": {"meanwhile": self.neighbours[-1:]},
             "interrupted at another size": {"meanwhile": self.neighbours[:-1]},
             "reused": {"before": self.neighbours},
+            "after other options": {"before": self.variants},
         }
         return {name: others for name, others in runs.items() if any(others.values())}
 

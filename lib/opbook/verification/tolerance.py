@@ -193,7 +193,9 @@ class Tolerance:
                 self._exact[name].isfinite(), 0
             )
             yield allowance
-        for draw in range(self._draws):
+        # Equal rows get equal errors, which add up where independent ones would cancel.
+        repeats = any(map(self._has_equal_rows, self._description.inputs))
+        for draw in [*range(self._draws), *(-1, -2) * repeats]:
             for experiment in (self._moves_with_flips, self._smooth_moves):
                 if (key := (experiment.__name__, draw)) not in self._moves:
                     self._moves[key] = experiment(draw)
@@ -203,6 +205,10 @@ class Tolerance:
                     # Where rounding is all that is left of an element, its size is a rough guess.
                     is_lost = 4 * moves > _sizes(self._exact.get(name, expected))
                     yield allowance + moves * torch.where(is_lost, 8, 2)
+
+    def _has_equal_rows(self, name: str) -> bool:
+        is_expanded = self._case.layouts.get(name, "").startswith("expanded")
+        return is_expanded or self._case.values.get(name) == "constant"
 
     @cached_property
     def _input_sizes(self) -> list[float]:
@@ -258,10 +264,10 @@ class Tolerance:
         case = self._case
 
         def is_tied(name: str) -> bool:
-            is_repeated = case.layouts.get(name, "").startswith("expanded")
             # Far from 0 values are coarse, and tie by chance. Noise on them would swamp a spread.
             kinds = TIED + FAR * (draw // 2 % 2)
-            return is_repeated or case.values.get(name) in kinds or case.decimals is not None
+            is_round = case.decimals is not None
+            return self._has_equal_rows(name) or case.values.get(name) in kinds or is_round
 
         soft, loud = (self._moves_under(self._noise(draw, True, g), is_tied) for g in (1, 4))
         # A flip is all or nothing, so it needs a margin: a jump under louder noise counts too.

@@ -98,6 +98,7 @@ class Noise(_Watcher):
     Args:
         unit: One rounding's relative size.
         draw: Picks the errors. An odd draw has those of the one before it, with the other sign.
+            In a negative one, all the elements of a tensor err alike, as equal rows do.
         adds_alike: Whether the terms of a sum may be alike, so that their errors pile up.
         keeps_exact: Leave round numbers alone in sums and products, so that exact ties stay.
         gain: Multiplies every error.
@@ -109,6 +110,7 @@ class Noise(_Watcher):
         super().__init__()
         self._unit, self._adds_alike, self._keeps_exact = unit, adds_alike, keeps_exact
         self._gain, self._start = -gain if draw % 2 else gain, 7919 * (draw // 2)
+        self._errs_alike = draw < 0
         self._subtracted: object = None
         self._exponent = 0.0
 
@@ -124,7 +126,9 @@ class Noise(_Watcher):
         size = max(unit, min(0.05, summing * roundings))
         count, self._start = tensor.numel(), (self._start + 10_007) % _NOISE_LENGTH
         steps = _random_steps()[self._start : self._start + count]
-        if len(steps) < count:
+        if self._errs_alike:
+            steps = steps[:1].expand(count)
+        elif len(steps) < count:
             turns = count // _NOISE_LENGTH + 1
             steps = _random_steps().roll(-self._start).repeat(turns)[:count]
         factors = (1 + self._gain * size * steps).view(tensor.shape).to(tensor.device)
