@@ -103,7 +103,7 @@ LAZY_ANSWERS = {
               for (int64_t c = 0; c < C; ++c) y[n] += x[n * C + c];
             }
             """,
-            "not contiguous",
+            "layout=",
         )
     ],
     "01-leaky-backward": [

@@ -40,7 +40,7 @@ HURRIED = """
 """
 # nbval gives the solution the whole plan. A rule, or pickling, needs only a sample of it.
 THINNED = """
-(_plan.Plan, "cases", lambda plan, cases=_plan.Plan.cases: cases(plan)[:40] + cases(plan)[40:300:9]),
+(_plan.Plan, "cases", lambda plan, of=_plan.Plan.cases: of(plan)[:40] + of(plan)[40:300:9]),
 (_plan.Plan, "second_tries", lambda *_: []),
 """
 NO_FORK = '(_isolation, "can_fork", lambda: False),'

@@ -3,6 +3,7 @@
 import copy
 import io
 import types
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from opbook import Input, verify
+from opbook.verification.plan import Plan, Planned
 from tests.verification.failures import assert_reproduces, failure_of, quick
 from tests.verification.gallery import function
 
@@ -208,3 +210,23 @@ def test_examples_shapes_and_indices_mix():
 def test_a_lazy_module_is_refused():
     with pytest.raises(ValueError, match="call it once"):
         verify(nn.LazyLinear(3), nn.Linear(4, 3), ["N 4"])
+
+
+class TwoPassNorm(nn.LayerNorm):
+    def forward(self, x):
+        centred = x - x.mean(-1, keepdim=True)
+        scale = (centred.square().mean(-1, keepdim=True) + self.eps).rsqrt()
+        return centred * scale * self.weight + self.bias
+
+
+@pytest.mark.full
+def test_the_errors_of_equal_rows_may_add_up(monkeypatch):
+    def only_equal_rows(plan):
+        case = plan.case({"values": "constant", "layout": "expanded", "mode": "train"})
+        return [Planned(replace(case, seed=seed)) for seed in range(820, 840)]
+
+    monkeypatch.setattr(Plan, "cases", only_equal_rows)
+    theirs = nn.TransformerEncoderLayer(32, 4, 64, 0, "gelu", batch_first=True, norm_first=True)
+    ours = copy.deepcopy(theirs)
+    ours.norm1, ours.norm2 = TwoPassNorm(32), TwoPassNorm(32)
+    assert verify(ours, theirs, ["24 16 32"]).cases >= 20
