@@ -247,7 +247,7 @@ LAZY_ANSWERS = {
                 return x.new_full((len(x),), -torch.inf)
             return x.amax(1).clamp(min=-3e38)
             """,
-            "starting value wins",
+            "-3e+38",
         ),
     ],
     "05-tail": [("for (int64_t i = 0; i < n; ++i) sums[0] += x[i];", "four separate sums")],
