@@ -46,7 +46,8 @@ if __name__ == "__main__":
             found, why = verdict(make)
             tally[label, found] += 1
             print(f"{time.perf_counter() - started:5.1f} s  {label}, found {found}: {name}")
-            print(why * (found != label), end="\n" * (found != label), flush=True)
+            if found != label:
+                print(why)
     for (label, found), count in sorted(tally.items()):
         print(f"{count} {label} operators were found {found}")
     sys.exit(any(label != found for label, found in tally))

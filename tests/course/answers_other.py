@@ -249,6 +249,14 @@ LAZY_ANSWERS = {
             """,
             "-3e+38",
         ),
+        (
+            """
+            if not x.shape[1]:
+                return x.new_full((len(x),), -torch.inf)
+            return x.amax(1).clamp(min=torch.finfo(x.dtype).min)
+            """,
+            "starting value wins",
+        ),
     ],
     "05-tail": [("for (int64_t i = 0; i < n; ++i) sums[0] += x[i];", "four separate sums")],
     "05-softmax": [

@@ -24,6 +24,7 @@ every_lesson = pytest.mark.parametrize("path", all_lessons(), ids=lambda path: p
 REFUSALS = ("AssertionError", "VerificationError")
 # Python, C++ and CUDA answers have to survive being pickled, as on a Mac or with a GPU.
 WITHOUT_A_FORK = ("00", "01", "08")
+WITH_FORWARD_GIVEN = ("01-leaky-backward", "16-recompute")
 
 # A first cell that notes what each shown figure holds, and each call of torch's `load`.
 SPY = """
@@ -114,7 +115,7 @@ class Session:
         self.run_clean(attempt.source)
         outcome = self.run(check)
         if attempt.verdict:
-            is_said = re.match(f"{name}: {attempt.verdict}( in backward)?\n", outcome.printed)
+            is_said = outcome.printed.startswith(f"{name}: {attempt.verdict}\n")
             is_met = is_said and not (outcome.error or outcome.has_warned)
         else:
             is_judged = outcome.error.startswith(REFUSALS) and "not checked" not in outcome.error
@@ -209,7 +210,8 @@ def test_a_lesson_runs_unsolved_and_judges_each_answer(path, tmp_path):
                     with session.patched(NO_FORK + THINNED):
                         session.hand_in(name, answers.Attempt(solved[name], "passed"), check)
                 # The skeleton comes last, so that the rest of the lesson runs without an answer.
-                skeleton = answers.Attempt(cell.source, "not attempted")
+                where = " in backward" if name in WITH_FORWARD_GIVEN else ""
+                skeleton = answers.Attempt(cell.source, f"not attempted{where}")
                 for attempt in [*answers.attempts(name, solved[name]), skeleton]:
                     with session.patched(HURRIED + THINNED * bool(attempt.refusal)):
                         session.hand_in(name, attempt, check)

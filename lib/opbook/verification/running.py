@@ -365,8 +365,7 @@ class Candidate:
         with _poisoned_allocations():
             poisoned = run()
         yield "poisoned", poisoned
-        # What varies between runs is the order of sums, which special values would only hide.
-        if self.subject.description.settings.includes("full") and not job.case.values:
+        if self.subject.description.settings.includes("full"):
             yield "again", run()
         for name, others in job.disturbances().items():
             yield name, run(**others)
