@@ -50,7 +50,7 @@ test-install: $(READY)
 	$(PYTEST) --install tests/test_ways_in.py
 
 test-clang: $(READY)
-	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/loading tests/ops/test_in_the_simulator.py
+	CXX=clang++ $(PYTEST) --dist loadfile tests/sim tests/programs tests/loading tests/ops/test_in_the_simulator.py
 
 # As on another machine. scripts/test_on.py has the names.
 test-on-%: $(READY)

@@ -2,6 +2,9 @@
 
 import pytest
 
+# Lesson 14 writes this package, whose tests are for after it is installed.
+collect_ignore = ["notebooks/my_pool"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the long sweeps, and only those")

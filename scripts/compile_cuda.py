@@ -16,6 +16,8 @@ import torch
 
 from opbook import BuildError, load_cuda
 from opbook.course.notebooks import all_lessons, read_notebook
+from opbook.loading.programs import Main
+from opbook.loading.sources import Source
 from opbook.toolchain import Recipe, build_library
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -41,14 +43,24 @@ def operator(source: Path, build: Build) -> None:
 
 
 def cell(source: str | Path, build: Build) -> None:
-    """Build what `load_cuda` would for a CUDA tensor."""
+    """Build what `load_cuda` would for a CUDA tensor. A lone `main` is built as it stands."""
     headers = [source.parent / "include"] if isinstance(source, Path) else []
-    any_function = next(iter(vars(load_cuda(source, headers)).values()))
-    any_function._libraries.build_for_gpu(build, CAPABILITIES)
+    exports = vars(load_cuda(source, headers)).values()
+    if function := next((each for each in exports if not isinstance(each, Main)), None):
+        function._libraries.build_for_gpu(build, CAPABILITIES)
+        return
+    plan = functools.partial(Recipe.for_source, capabilities=CAPABILITIES)
+    with Source.read(source, headers, ".cu").recipe(plan) as recipe:
+        build(recipe.source.stem, recipe)
 
 
 def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
-    for top, job in (("lib", operator), ("tests", cell), ("examples", cell)):
+    for top, job in (
+        ("lib/opbook/ops", operator),
+        ("lib/opbook/bench", cell),
+        ("tests", cell),
+        ("examples", cell),
+    ):
         for source in sorted((ROOT / top).rglob("*.cu")):
             yield str(source.relative_to(ROOT)), functools.partial(job, source)
     for lesson in all_lessons():

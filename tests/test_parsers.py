@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opbook import BuildError, Input
 from opbook.loading.signatures import find_definitions
-from opbook.sim.translate import translate
+from opbook.sim.compiler.translate import translate
 from opbook.toolchain.preprocessed import TOKEN
 
 CUDA = r"""
@@ -46,7 +46,7 @@ any_source = st.one_of(damaged(), soups, st.text(max_size=40))
 @given(any_source)
 def test_rewriting_keeps_every_line_or_names_the_one_at_fault(source):
     try:
-        assert translate(preprocessed(source)).count("\n") == source.count("\n") + 2
+        assert translate(preprocessed(source)).text.count("\n") == source.count("\n") + 2
     except BuildError as error:
         assert re.match(r"cell\.cu:\d+: error: ", str(error))
 
@@ -56,7 +56,7 @@ def test_rewriting_keeps_every_line_or_names_the_one_at_fault(source):
 )
 def test_rewriting_leaves_plain_cpp_alone(words):
     text = preprocessed(" ".join(words))
-    assert translate(text) == text
+    assert translate(text).text == text
 
 
 @given(any_source)

@@ -26,6 +26,7 @@ def test_a_notebook_is_stored_so_that_nbval_compares_all_of_it(path):
     assert figures and all(figure["metadata"]["image/png"]["alt"] for figure in figures)
 
 
+@pytest.mark.full
 def test_nbval_masks_timings_but_not_numbers_and_an_xfail_fails(tmp_path):
     def cell(code, text):
         output = nbformat.v4.new_output("stream", text=text)

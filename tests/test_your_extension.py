@@ -83,7 +83,7 @@ void fill_cuda(at::Tensor y) { fill<<<1, y.numel()>>>(y.data_ptr<float>()); }
 
 def test_a_file_with_guarded_launchers_is_simulated_and_a_fault_quotes_it(tmp_path):
     (tmp_path / "mixed.cu").write_text(MIXED)
-    with pytest.raises(opbook.BuildError, match="does not support PyTorch's C"):
+    with pytest.raises(opbook.BuildError, match="lacks PyTorch's C"):
         opbook.load_cuda(tmp_path / "mixed.cu")
     text = '#define KERNELS_ONLY\n#include "mixed.cu"\nvoid run(float* y) { fill<<<1, 4>>>(y); }'
     with pytest.raises(opbook.KernelFault, match=r"mixed.cu:6 \| __global__ void fill"):

@@ -1,13 +1,29 @@
 """PyTorch operators in C++ and CUDA, and the tools to build and check your own."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
-from opbook import nn, ops
-from opbook.loading import load_cpp, load_cuda
-from opbook.ops._backend import backend
-from opbook.sim import KernelFault, trace
+from opbook.sim import KernelFault, collect_faults
 from opbook.toolchain import BuildError
-from opbook.verification import Input, VerificationError, verify
+
+
+def _runs_programs() -> bool:
+    """Whether this process is one of opbook's commands that have no use for torch.
+
+    Importing it would take longer than to build and run a small CUDA program.
+    """
+    started_as = sys.orig_argv[-len(sys.argv) :][:2] if sys.argv else []
+    is_opbook = [Path(word).name for word in started_as[:1]] == ["opbook"]
+    return is_opbook and started_as[1:] in (["run"], ["nvcc"], ["report"])
+
+
+if not _runs_programs():
+    from opbook import nn, ops
+    from opbook.loading import load_cpp, load_cuda
+    from opbook.ops._backend import backend
+    from opbook.sim import trace
+    from opbook.verification import Input, VerificationError, verify
 
 __all__ = [
     "BuildError",
@@ -15,6 +31,7 @@ __all__ = [
     "KernelFault",
     "VerificationError",
     "backend",
+    "collect_faults",
     "load_cpp",
     "load_cuda",
     "nn",

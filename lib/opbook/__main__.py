@@ -1,88 +1,77 @@
 """The `opbook` command."""
 
 import argparse
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
-from opbook import BuildError, bench, doctor
-from opbook.course.edition import write_course
-from opbook.course.exercises import show_exercise
-from opbook.course.notebooks import CourseError, choose
+from opbook.sim import log, nvcc, running
+from opbook.toolchain import BuildError
 
 
-def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
-    if unknown := [name for name in options.suites if name not in bench.SUITES]:
-        parser.error(f"unknown suite {unknown[0]!r}: choose from {', '.join(bench.SUITES)}")
-    if options.threads < 1:
-        parser.error(f"--threads must be at least 1, but got {options.threads}")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
-    suites = options.suites or list(bench.SUITES)
+def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
+    if not 1 <= options.gpus <= running.MAX_GPUS:
+        parser.error(f"--gpus must be from 1 to {running.MAX_GPUS}, but got {options.gpus}")
+    what, *arguments = options.what[options.what[:1] == ["--"] :] or [""]
+    if not what:
+        parser.error("say what to run: a program.cu, a script.py or a command")
+    if what.endswith((".cu", ".py")) and not Path(what).is_file():
+        parser.error(f"there is no file {what}")
     try:
-        if options.out:
-            options.out.mkdir(parents=True, exist_ok=True)
+        if options.json:  # now, and not after an hour's run
+            running.Run(1, []).write_json(options.json)
     except OSError as error:
-        parser.error(f"--out must be a folder that can be written: {error}")
-    return bench.run(suites, torch.device(options.device), options.threads, options.out)
+        parser.error(f"--json must be a file that can be written: {error}")
+    run = running.run(what, arguments, options.gpus, options.fast)
+    if options.json:
+        run.write_json(options.json)
+    print(run.summary(options.fast), file=sys.stderr)
+    return run.status
 
 
-def _course(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
-    notebooks = choose(options.lessons)
-    for change in write_course(options.folder.expanduser(), notebooks, options.assignment):
-        print(change)
-    if options.assignment is None:
-        print(f"The course is in {options.folder}. Begin with {notebooks[0].stem}.ipynb.")
-    else:
-        command = shlex.join(["nbgrader", "generate_assignment", options.assignment])
-        print(f"Next, in {options.folder}, run: {command}")
-    return True
+def _main(arguments: Sequence[str]) -> int:
+    # The simulator's toolkit runs these two.
+    if arguments[:1] == ["nvcc"]:
+        return nvcc.main(arguments[1:])
+    if arguments[:1] == ["report"] and len(arguments) == 3:
+        log.report(*arguments[1:])
+        return 0
 
-
-def _exercise(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
-    print(show_exercise(options.id, options.solution))
-    return True
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="opbook")
     commands = parser.add_subparsers(required=True, metavar="command")
-
-    command = commands.add_parser("doctor", help="say what works on this machine, and what to mend")
-    command.set_defaults(run=lambda *_: doctor.run())
-
-    command = commands.add_parser("bench", help="measure speed and memory against the targets")
-    command.add_argument("suites", nargs="*", help=f"any of {', '.join(bench.SUITES)}; default all")
-    command.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    command.add_argument("--threads", type=int, default=2, help="default 2, as the targets assume")
-    command.add_argument("--out", type=Path, metavar="DIR", help="write bench.json and bench.png")
-    command.set_defaults(run=_bench)
-
-    command = commands.add_parser("course", help="write or update your own copy of the lessons")
-    command.add_argument("folder", type=Path, metavar="DIR")
-    command.add_argument(
-        "lessons",
-        nargs="*",
-        metavar="LESSON",
-        help="a number, a range such as 07-13, or a notebook of your own; default every lesson",
+    command = commands.add_parser(
+        "run",
+        help="run a CUDA program, a script or any command on the simulated GPU",
+        usage="opbook run [--gpus N] [--fast] [--json FILE] WHAT [ARGS...]",
     )
+    command.add_argument("--gpus", type=int, default=1, metavar="N", help="default 1")
+    command.add_argument("--fast", action="store_true", help="check nothing, and use all cores")
+    command.add_argument("--json", type=Path, metavar="FILE", help="write the findings there")
     command.add_argument(
-        "--assignment", metavar="NAME", help="write them solved, as an assignment for nbgrader"
+        "what",
+        nargs=argparse.REMAINDER,
+        metavar="WHAT",
+        help="program.cu, script.py, or a command such as make, and then its arguments",
     )
-    command.set_defaults(run=_course)
+    if arguments[:1] == ["run"]:
+        return _run(parser.parse_args(arguments), command)
 
-    command = commands.add_parser("exercise", help="print an exercise's skeleton or solution")
-    command.add_argument("id", help="as its heading and its check give it")
-    command.add_argument("--solution", action="store_true")
-    command.set_defaults(run=_exercise)
+    from opbook import commands as with_torch
+    from opbook.course.notebooks import CourseError
 
+    with_torch.add_to(commands)
     options = parser.parse_args(arguments)
     try:
         return 0 if options.run(options, parser) else 1
-    except (BuildError, CourseError) as error:
+    except CourseError as error:
+        print(error, file=sys.stderr)
+        return 1
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _main(list(sys.argv[1:] if arguments is None else arguments))
+    except BuildError as error:
         print(error, file=sys.stderr)
         return 1
 

@@ -1,4 +1,4 @@
-"""What the tests hand in for lessons 07 to 13. `answers.py` has the format."""
+"""What the tests hand in for lessons 07 to 13, and 17. `answers.py` has the format."""
 
 BROKEN_KERNELS = {
     "07_first_cuda_kernel": ("x[i] < 0 ? grad_y", "x[i] <= 0 ? grad_y"),
@@ -8,6 +8,7 @@ BROKEN_KERNELS = {
     "11_linear_scan": ("f[at] * state + z[at]", "f[at] * (state + z[at])"),
     "12_parallel_scan": ("h[at] += gates[at] * ends", "h[at] += ends"),
     "13_wavefronts": ("m == left ? 1 : 2", "m == up ? 2 : 1"),
+    "17_host_and_device": ("if (at >= W) m", "if (at > 2 * W) m"),
 }
 
 WRONG_ANSWERS = {
@@ -32,9 +33,34 @@ WRONG_ANSWERS = {
     "13-shift": [("__syncthreads();", ""), ("__syncthreads();", "if (t < n) __syncthreads();")],
     "13-summed-area": [("__syncthreads();", ""), ("j += blockDim.x", "j += W")],
     "13-warping": [("(W + 7) / 8", "W / 8"), ("cell == 0 ? 0 : INFINITY", "0")],
+    "17-count": [
+        ("cudaMemset(d_count, 0, sizeof count);", ""),
+        ("if (n == 0) return 0;", ""),
+        ("(d_x, d_count, n)", "(d_x, &count, n)"),
+        ("cudaMemcpyDeviceToHost", "cudaMemcpyHostToDevice"),
+    ],
+    "17-cleanup": [("n * sizeof(float)", "n"), ("error = cudaGetLastError();", "")],
+    "17-prefetch": [
+        ("cudaStreamWaitEvent(copies, used[b % 2]);", ""),
+        ("cudaStreamWaitEvent(kernels, copied);", ""),
+    ],
 }
 
 ONE_THREAD = "thread 0 of block 0 does far more than its share"
+FREE_AND_RETURN = "return cudaFree(d_y), error;"
+
+
+def _reversing(error, if_refused):
+    """An answer to 17-cleanup, by how it learns of a refused launch and what it does then."""
+    return f"""
+    float* d_y;
+    if (cudaMalloc(&d_y, 4 * n)) return cudaGetLastError();
+    mirror<<<blocks, threads>>>(d_x, d_y, n);
+    if (const int error = {error}) {{ {if_refused} }}
+    cudaMemcpy(d_x, d_y, 4 * n, cudaMemcpyDeviceToDevice);
+    return cudaFree(d_y);
+    """
+
 
 LAZY_ANSWERS = {
     "07-gate": [
@@ -301,6 +327,69 @@ LAZY_ANSWERS = {
             "blocks of 8 threads for each diagonal",
         )
     ],
+    "17-count": [
+        (
+            """
+            int count = 0;
+            float* x = new float[n];
+            cudaMemcpy(x, d_x, n * sizeof(float), cudaMemcpyDeviceToHost);
+            for (int i = 0; i < n; ++i) count += x[i] > 0;
+            delete[] x;
+            return count;
+            """,
+            "launches no kernel",
+        ),
+        (
+            """
+            int count, *d_count;
+            cudaMalloc(&d_count, 4), cudaMemset(d_count, 0, 4);
+            tally<<<n / 128 + 1, 128>>>(d_x, d_count, n);
+            cudaMemcpy(&count, d_count, 4, cudaMemcpyDeviceToHost);
+            return count;
+            """,
+            "never frees",
+        ),
+    ],
+    "17-cleanup": [
+        (_reversing("cudaGetLastError()", "return error;"), "large, it does not free the scratch"),
+        (_reversing("cudaGetLastError()", "return cudaFree(d_y);"), "large, it returns 0"),
+        (_reversing("cudaPeekAtLastError()", FREE_AND_RETURN), "leaves a last error behind"),
+        (_reversing("cudaDeviceSynchronize()", FREE_AND_RETURN), "leaves a last error behind"),
+        (_reversing("cudaGetLastError()", ""), "large, it returns 0"),
+        (
+            _reversing("threads > 1024 && cudaGetLastError() ? 9 : 0", FREE_AND_RETURN),
+            "a block is empty, it leaves a last error behind",
+        ),
+    ],
+    "17-prefetch": [
+        (
+            """
+            for (int b = 0; b < count; ++b) {
+              cudaMemcpyAsync(d_buffers, batches + 32 * b, 128, cudaMemcpyHostToDevice, kernels);
+              blend<<<1, 32, 0, kernels>>>(d_buffers, d_state);
+            }
+            """,
+            "take 12 units",
+        ),
+        (
+            """
+            for (int b = 0; b <= count; ++b) {
+              float *next = d_buffers + b % 2 * 32, *last = d_buffers + (b + 1) % 2 * 32;
+              const float* batch = batches + 32 * b;
+              if (b < count) cudaMemcpyAsync(next, batch, 128, cudaMemcpyDefault, copies);
+              if (b > 0) blend<<<1, 32, 0, kernels>>>(last, d_state);
+              cudaDeviceSynchronize();
+            }
+            """,
+            "the host waits",
+        ),
+        (
+            """
+            for (int b = 0; b < count; ++b) blend<<<1, 32, 0, kernels>>>(batches + 32 * b, d_state);
+            """,
+            "does not use `d_buffers`",
+        ),
+    ],
 }
 
 OTHER_RIGHT_ANSWERS = {
@@ -502,5 +591,33 @@ OTHER_RIGHT_ANSWERS = {
             }
             """,
         )
+    ],
+    "17-count": [
+        """
+        int* count;
+        cudaMallocManaged(&count, sizeof *count);
+        *count = 0;
+        tally<<<n / 1024 + 1, 1024>>>(d_x, count, n);
+        cudaDeviceSynchronize();
+        const int result = *count;
+        cudaFree(count);
+        return result;
+        """
+    ],
+    "17-cleanup": [_reversing("cudaGetLastError()", FREE_AND_RETURN)],
+    "17-prefetch": [
+        """
+        cudaEvent_t blended;
+        cudaEventCreateWithFlags(&blended, cudaEventDisableTiming);
+        for (int b = 0; b < count; ++b) {
+          const cudaStream_t stream = b % 2 ? copies : kernels;
+          float* d_batch = d_buffers + b % 2 * 32;
+          cudaMemcpyAsync(d_batch, batches + 32 * b, 128, cudaMemcpyHostToDevice, stream);
+          cudaStreamWaitEvent(stream, blended);
+          blend<<<1, 32, 0, stream>>>(d_batch, d_state);
+          cudaEventRecord(blended, stream);
+        }
+        cudaEventDestroy(blended);
+        """
     ],
 }

@@ -99,6 +99,7 @@ def answer(request, run):
         ("python", "def", "1 / 0\ndef", "ended in ZeroDivisionError"),
     ],
 )
+@pytest.mark.full
 def test_an_earlier_version_never_passes(run, answer, language, old, new, words):
     answer(ANSWERS[language])
     answer(ANSWERS[language].replace(old, new))

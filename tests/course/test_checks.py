@@ -134,6 +134,7 @@ def graded(answer, **settings):
         (blank, 0, "it: not attempted\n"),
     ],
 )
+@pytest.mark.full
 def test_credit_is_that_of_the_highest_level_passed(answer, points, said, capsys):
     assert graded(answer) == points
     assert said in capsys.readouterr().out

@@ -88,6 +88,7 @@ def test_only_untouched_files_are_updated(course, lessons):
 
 
 @pytest.mark.parametrize("record", [None, b"", b"[1]", b'{"format": 1, "delivered": 3}', b"\xff"])
+@pytest.mark.full
 def test_nothing_is_lost_with_the_record(course, record):
     (course / FIRST).write_bytes(b"\xef\xbb\xbf{ half saved")
     (course / ".opbook.json").unlink()
@@ -137,7 +138,7 @@ def test_a_choice_of_lessons(tmp_path, names, numbers):
 
 
 @pytest.mark.parametrize(
-    "words", [["17"], ["9-7"], ["missing.ipynb"], ["0", "--assignment", "../x"], ["--assignment="]]
+    "words", [["99"], ["9-7"], ["missing.ipynb"], ["0", "--assignment", "../x"], ["--assignment="]]
 )
 def test_a_bad_choice_writes_nothing(tmp_path, capsys, words):
     assert main(["course", str(tmp_path), *words]) == 1

@@ -23,7 +23,7 @@ every_lesson = pytest.mark.parametrize("path", all_lessons(), ids=lambda path: p
 
 REFUSALS = ("AssertionError", "VerificationError")
 # Python, C++ and CUDA answers have to survive being pickled, as on a Mac or with a GPU.
-WITHOUT_A_FORK = ("00", "01", "08")
+WITHOUT_A_FORK = ("00", "01", "08", "17")
 WITH_FORWARD_GIVEN = ("01-leaky-backward", "16-recompute")
 
 # A first cell that notes what each shown figure holds, and each call of torch's `load`.

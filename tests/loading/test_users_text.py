@@ -14,7 +14,7 @@ GLUE = [
     *(PACKAGE / "loading").rglob("*.h"),
     *(PACKAGE / "sim" / "include").rglob("*.h"),
     PACKAGE / "loading" / "interruptible.cpp",
-    PACKAGE / "sim" / "translate.py",
+    *(PACKAGE / "sim" / "compiler" / f"{name}.py" for name in ("launches", "variables", "tables")),
 ]
 NOT_NAMES = {"defined", "and", "or", "not", "xor", "__VA_ARGS__", "__CUDA_FP16_H__"}
 WORDS = {w for file in GLUE for w in re.findall(r"\b[A-Za-z_]\w*", file.read_text("utf-8"), re.A)}
@@ -37,7 +37,7 @@ int seven_(float* y_) { kernel_<<<1, 1, 4>>>(y_); return 7; }
 """
 # What CUDA above needs of the language and of its headers, as NVIDIA's need it too.
 NEEDED = """inline using return float double int unsigned short void extern half half2 float2
-    nv_bfloat16 nv_bfloat162 OPBOOK_CONVERSIONS""".split()  # noqa: SIM905
+    long signed char nv_half nv_half2 nv_bfloat16 nv_bfloat162 OPBOOK_CONVERSIONS""".split()  # noqa: SIM905
 
 
 def defining(names):

@@ -349,6 +349,7 @@ KERNEL(full_mask_in_a_branch) {
 
 KERNEL(vote_that_half_the_warp_skips) {
   if (threadIdx.x < 16) y[threadIdx.x] = __ballot_sync(BUG(kAll, 0xffff), threadIdx.x % 2);  // here
+  __syncthreads();
 }
 
 KERNEL(source_outside_the_mask) {

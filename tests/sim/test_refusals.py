@@ -8,27 +8,20 @@ from hypothesis import strategies as st
 import opbook
 from opbook import BuildError, KernelFault, load_cuda
 from opbook.sim import limits
-from opbook.sim.translate import translate
+from opbook.sim.compiler.translate import translate
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ('__device__ void f() { asm volatile("membar.gl;"); }', "`asm`.* inline PTX"),
-        ("#include <mma.h>", "`mma.h`.* tensor cores"),
-        ("using namespace nvcuda;", "`nvcuda`.* tensor cores"),
-        ("#include <cub/cub.cuh>", "`cub/cub.cuh`.* CUB"),
-        ("using Sum = cub::BlockReduce<float, 32>;", "`cub`.* CUB"),
-        ("#include <thrust/scan.h>", "Thrust"),
-        ("#include <ATen/ATen.h>", "`ATen/ATen.h`.* PyTorch's C"),
-        ("#include <torch/extension.h>", "`torch/extension.h`"),
+        ("using namespace nvcuda;", "`nvcuda`.* lacks tensor cores"),
+        ("using Sum = cub::BlockReduce<float, 32>;", "`cub`.* lacks CUB"),
         ("void f() { AT_DISPATCH_FLOATING_TYPES(0, 0, 0); }", "`AT_DISPATCH_FLOATING_TYPES`"),
-        ("#include <cooperative_groups.h>", "cooperative groups"),
-        ("#include <cublas_v2.h>", "`cublas_v2.h`"),
-        ("#include <cuda/atomic>", "libcu"),
-        ("__managed__ int count;", "`__managed__`"),
-        ("cudaEvent_t start;", "counts and does not time"),
-        ("__device__ int f() { return __nanosleep(1); }", "__nanosleep"),
+        ("__device__ int f(int* p) { return __ldcs(p); }", "`__ldcs`.* lacks .* cache hints"),
+        ("void f() { cudaGraph_t graph; }", "`cudaGraph_t`.* lacks CUDA graphs"),
+        ("void f() { cudaMemRangeGetAttribute(); }", "lacks this name"),
+        ("__device__ int f(int v) { return __shfl_down(v, 1); }", "use the _sync ones"),
         # nvcc refuses these too.
         ("__device__ void f(float* y) { atomicMax(y, 1.0f); }", "atomicMax"),
         ("__device__ void f() { __shared__ int n = 0; }", "cannot have an initializer"),
@@ -36,6 +29,15 @@ from opbook.sim.translate import translate
         ("__constant__ float big[16385];", "limited to 64 KB"),
         ("__global__ void k() {} void f() { k<<<1, 1>>(); }", "a launch is written"),
         ("__device__ int f() { return undeclared; }", "undeclared"),
+        ("__global__ int k() { return 1; }", "must return void"),
+        ("__global__ void k(int n) { float own[n]; own[0] = 1; }", "size must be a constant"),
+        ("__global__ void k() { __shared__ float s[warpSize]; }", "size must be a constant"),
+        ("int f() { return 1; } __global__ void k(int* y) { *y = f(); }", "host function `f`"),
+        ("__global__ void k(int* y) { *y = rand(); }", "host function `rand`"),
+        ("int n = 4; __global__ void k(int* y) { *y = n; }", "host's variable `n`"),
+        ("static float t[4]; __device__ float f() { return t[2]; }", "host's variable `t`"),
+        ("struct A { __global__ void k() {} };", "cannot be a member"),
+        ("__device__ int f() { return 1; } int g() { return f(); }", "__device__ function `f`"),
     ],
 )
 def test_what_cannot_be_built_is_named_with_its_line(line, message):
@@ -46,8 +48,26 @@ def test_what_cannot_be_built_is_named_with_its_line(line, message):
 
 
 def test_a_source_of_templates_alone_says_how_to_call_them():
-    with pytest.raises(BuildError, match="from a plain host function"):
-        load_cuda("template <class T> __global__ void kernel(T* y) {}")
+    module = load_cuda("template <int N> __global__ void kernel(int* y) {}")
+    with pytest.raises(TypeError, match=r"as kernel\.of\(N=\.\.\.\)\[grid, block\]"):
+        module.kernel[1, 1](None)
+
+
+@pytest.mark.parametrize(
+    ("header", "use", "message"),
+    [
+        ("mma.h", "nvcuda::wmma::fragment<int> tile;", "tensor cores"),
+        ("thrust/scan.h", "thrust::device_vector<int> all;", "Thrust"),
+        ("torch/extension.h", "torch::Tensor twice(torch::Tensor x);", "PyTorch's C"),
+        ("cooperative_groups.h", "using namespace cooperative_groups; thread_block* b;", "groups"),
+        ("cublas_v2.h", "cublasHandle_t handle;", "cuBLAS"),
+        ("cuda/atomic", "cuda::atomic<int> count;", "libcu"),
+    ],
+)
+def test_a_header_may_be_included_but_not_used(header, use, message):
+    with pytest.raises(BuildError, match=rf"^cell.cu:3: .* simulator lacks .*{message}") as caught:
+        load_cuda(f"#include <{header}>\n__global__ void kernel() {{}}\n{use}\n")
+    assert "did you mean" not in str(caught.value)
 
 
 WORDS = [
@@ -66,7 +86,7 @@ WORDS = [
 def test_any_text_is_translated_line_for_line_or_refused(pieces):
     text = '# 1 "cell.cu"\n' + "".join(pieces) + "\n"
     try:
-        assert translate(text).count("\n") == text.count("\n")
+        assert translate(text).text.count("\n") == text.count("\n")
     except BuildError as error:
         assert str(error).startswith("cell.cu:")
 
@@ -77,7 +97,7 @@ def cuda():
         __global__ void scale(const float* x, float* __restrict__ y, int n) {
           for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = 2 * x[i];
         }
-        __global__ void allocate(float* y) { y[0] = *new float(1); }
+        __global__ void allocate(float* y) { y[0] = (new float[2])[1]; }
         __global__ void nest(float* y) { scale<<<1, 1>>>(y, y, 1); }
         __global__ void two_tiles(float* y) {
           __shared__ float a[8000], b[8000];
@@ -135,7 +155,7 @@ def test_bad_calls(call, error, message, cuda):
 @pytest.mark.parametrize(
     ("name", "shape", "kind", "message"),
     [
-        ("allocate", (1, 1), "unsupported", "allocates memory with new"),
+        ("allocate", (1, 1), "uninitialized", r"\[1\], which nothing has written"),
         ("nest", (1, 1), "unsupported", "dynamic parallelism"),
         ("two_tiles", (1, 1), "launch", "with `b` the block needs 64000 bytes"),
         ("tile", (1, 1, 20000), "launch", "needs 52000 bytes of shared memory, and may have 49152"),
@@ -148,7 +168,7 @@ def test_bad_calls(call, error, message, cuda):
         ("no_chevrons", None, "launch", "line 19: `scale` is called without <<<"),
         ("unchecked", None, "launch", r"line 20: the block \(2000, 1, 1\) has more than 1,024"),
         ("after_free", None, "bad-pointer", "lies in no tensor or array"),
-        ("short_malloc", None, "out-of-bounds", r"cudaMalloc@24\[1\], but .* has 1 element\."),
+        ("short_malloc", None, "out-of-bounds", r"own\[1\], but own has 1 element\."),
         ("long_copy", None, "out-of-bounds", r"line 25: the code writes y\[4\]"),
         ("huge_malloc", None, "limit", "at most 33,554,432 elements"),
         ("gives_up", None, "assert", "calls exit"),

@@ -193,6 +193,7 @@ def test_a_damaged_entry_is_built_again(damage, spy_compiler, monkeypatch, tmp_p
     assert Entry(library.parent.name).is_whole()
 
 
+@pytest.mark.full
 def test_spaces_in_the_checkout_the_cache_and_the_environment(tmp_path):
     home = tmp_path / "Zoë's files"
     home.mkdir()

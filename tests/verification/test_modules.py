@@ -144,6 +144,7 @@ def saved_and_loaded(module):
 @pytest.mark.parametrize(
     "convert", [torch.jit.script, lambda m: torch.jit.trace(m, torch.ones(2, 4)), saved_and_loaded]
 )
+@pytest.mark.full
 def test_torchscript_is_a_module_like_any_other(convert):
     def network(activation):
         return nn.Sequential(nn.Linear(4, 3), activation)

@@ -11,11 +11,18 @@ from torch.testing import assert_close
 from opbook import viz
 from opbook.ops import DIRECTIONS
 from opbook.ops.directional_pool import reference
+from opbook.sim.timeline import Work
 from opbook.viz.panels import number
 from opbook.viz.scene import Scene
 from tests.ops.pooling_cases import every_pool, results
 
 GRID = viz.companion_grid()
+OVERLAPPED = [
+    Work("cudaMemset", "in place", 3, 0, 0),
+    Work("cudaMemcpyAsync", "to device", 4, 1, 1),
+    Work("a_kernel_with_a_long_name", "kernel", 5, 1, 2),
+    Work("cudaMemcpyAsync", "to host", 6, 3, 2),
+]
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
@@ -83,6 +90,8 @@ def test_expected_and_got_share_a_scale(draw):
         lambda: viz.grids({"x": GRID, "narrow": torch.ones(5, 1)}, axes=("group", "lane")),
         lambda: viz.curves([0, 1], {"a": [1, 2]}, "x", "y"),
         lambda: viz.curves(["few", "many"], {"a": [1, 2]}, "x", "y"),
+        lambda: viz.timeline(OVERLAPPED),
+        lambda: viz.timeline({r"$\oops$": [Work("k", "kernel", 1, 0, at) for at in range(90)]}),
     ],
 )
 def test_a_figure_has_pixels_alt_text_and_data_and_leaves_none_open(draw):
@@ -111,11 +120,21 @@ def test_numbers_are_short(value, text):
         (lambda: viz.gradient_maps(GRID, cell=(5, 0)), "cell must be"),
         (lambda: viz.sweep_steps(GRID, steps=[26]), r"steps must lie in 1\.\.25"),
         (lambda: viz.all_directions(GRID, show="y"), "show must be one of"),
+        (lambda: viz.timeline([]), "the run has no copy and no launch"),
+        (lambda: viz.timeline({}), "nothing to draw"),
+        (lambda: viz.timeline(OVERLAPPED * 300), "has 1200 in 3: pass a slice"),
     ],
 )
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_timeline_has_a_row_for_each_stream_and_says_how_long_each_run_is():
+    picture = viz.timeline({"all": OVERLAPPED, "the fill": OVERLAPPED[:1]})
+    assert picture.data["all"].tolist() == [[4, 0, 0], [0, 1, 2], [0, 0, 3]]
+    assert picture.data["the fill"].tolist() == [[4]]
+    assert "all: 3 units in 3 streams; the fill: 1 unit in 1 stream." in picture.alt
 
 
 def test_a_stored_figure_keeps_the_colours_of_its_cells_and_its_colour_bars():

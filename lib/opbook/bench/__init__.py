@@ -17,6 +17,7 @@ from opbook.bench import (
     large,
     operators,
     pooling,
+    programs,
     report,
     shapes,
     simulator,
@@ -36,6 +37,7 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "traffic": traffic.run,
     "verify": checker.run,
     "simulator": simulator.run,
+    "programs": programs.run,
     "builds": builds.run,
     "explorers": explorers.run,
 }

@@ -18,6 +18,8 @@ from weakref import WeakKeyDictionary
 from opbook._notebook import present_request
 from opbook.loading.functions import Function, Kernel
 from opbook.loading.modules import Module
+from opbook.loading.programs import Main
+from opbook.loading.templates import TemplateKernel
 from opbook.toolchain import BuildError
 
 _PYTHON_HEADING = re.compile(r"^[# ]?(?:def|class) +(\w+) *\(([^()]*)", re.MULTILINE)
@@ -59,7 +61,7 @@ class Unbuilt:
         return f"<{self._why}>"
 
 
-COMPILED = (Function, Kernel, Module)
+COMPILED = (Function, Kernel, TemplateKernel, Main, Module)
 
 
 @dataclass(eq=False)
@@ -102,6 +104,8 @@ def _parts(thing: Any) -> Iterator[object]:
             yield from map(thing.__globals__.get, _names_in(thing.__code__))
     elif _is_the_notebooks(thing):
         yield from (*vars(thing).values(), *thing.__bases__)
+    elif isinstance(thing, TemplateKernel):
+        yield thing._made_from
     elif isinstance(thing, partial):
         yield from (thing.func, thing.args, thing.keywords)
     elif isinstance(thing, tuple | list | dict):

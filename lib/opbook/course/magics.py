@@ -1,9 +1,11 @@
 """What `%load_ext opbook` adds: magics that compile a cell, and one that lists an exercise."""
 
+import argparse
 import builtins
 import keyword
 import os
 import re
+import shlex
 import sysconfig
 import unicodedata
 from collections.abc import Callable
@@ -29,6 +31,22 @@ def _name_in(words: list[str], usage: str) -> str | None:
     return words[0] if words else None
 
 
+def _program_options(line: str) -> tuple[str | None, list[str], argparse.Namespace]:
+    parser = argparse.ArgumentParser(exit_on_error=False, add_help=False, allow_abbrev=False)
+    parser.add_argument("--fast", action="store_true")
+    parser.add_argument("--gpus", type=int, default=1)
+    try:
+        words = shlex.split(line)
+        own = words[: words.index("--")] if "--" in words else words
+        options, rest = parser.parse_known_args(own)
+    except (ValueError, argparse.ArgumentError) as error:
+        raise UsageError(f"%%cuda cannot read {line!r}: {error}") from None
+    name = (
+        rest.pop(0) if rest and rest[0].isidentifier() and not keyword.iskeyword(rest[0]) else None
+    )
+    return name, [*rest, *words[len(own) + 1 :]], options
+
+
 @magics_class
 class CompilerMagics(Magics):
     @cell_magic
@@ -47,9 +65,17 @@ class CompilerMagics(Magics):
         """Build the cell as CUDA, and give each kernel and host function its name in Python.
 
         `%%cuda name` keeps them together instead, as attributes of `name`. See `opbook.load_cuda`.
+
+        A cell with a `main` is also run, with the words after `--` as its arguments. `--fast` and
+        `--gpus N` are as for `opbook run`.
         """
-        name = _name_in(line.split(), "%%cuda takes one Python name or nothing")
-        self._build(load_cuda, cell, name)
+        usage = "%%cuda takes one Python name or nothing"
+        if not re.search(r"\bmain\s*\(", cell):
+            self._build(load_cuda, cell, _name_in(line.split(), usage))
+            return
+        name, arguments, options = _program_options(line)
+        if main := vars(self._build(load_cuda, cell, name)).get("main"):
+            main(*arguments, fast=options.fast, gpus=options.gpus)
 
     @line_magic
     def exercise(self, line: str) -> None:
@@ -62,7 +88,7 @@ class CompilerMagics(Magics):
         except CourseError as error:
             raise UsageError(str(error)) from None
 
-    def _build(self, load: Callable[[str], Module], cell: str, name: str | None) -> None:
+    def _build(self, load: Callable[[str], Module], cell: str, name: str | None) -> Module:
         assert self.shell is not None
         try:
             # A blank line stands for the magic's, so the compiler counts lines as Jupyter does.
@@ -85,6 +111,7 @@ class CompilerMagics(Magics):
                 f"Warning: this replaces {whose} own `{name}`. To get that back, choose another "
                 f"name here, and {back}."
             )
+        return module
 
     def _is_taken(self, name: str) -> bool:
         assert self.shell is not None

@@ -109,27 +109,30 @@ def _dim3(what: str, value: Any) -> list[int]:
     return [_extent(what, part, 2**32 - 1) for part in parts] + [1] * (3 - len(parts))
 
 
+def launch_usage(name: str) -> TypeError:
+    return TypeError(
+        f"{name} is a kernel: launch it as {name}[grid, block](...), or with "
+        "[grid, block, shared_bytes]"
+    )
+
+
+def launch_shape(name: str, shape: tuple[Any, ...]) -> tuple[int, ...]:
+    """Return three sizes for the grid, three for the block, and the shared bytes."""
+    if not isinstance(shape, tuple) or len(shape) not in (2, 3):
+        raise launch_usage(name)
+    grid, block, shared_bytes = (*shape, 0)[:3]
+    numbers = [*_dim3("the grid", grid), *_dim3("the block", block)]
+    return (*numbers, _extent("shared_bytes", shared_bytes, 2**31 - 1))
+
+
 class Kernel(_Export):
     """A `__global__` function: `kernel[grid, block, shared_bytes](...)`, the last optional."""
 
-    def _usage(self) -> TypeError:
-        name = self._definition.name
-        return TypeError(
-            f"{name} is a kernel: launch it as {name}[grid, block](...), or with "
-            "[grid, block, shared_bytes]"
-        )
-
     def __call__(self, *_: object) -> None:
-        raise self._usage()
+        raise launch_usage(self._definition.name)
 
     def __getitem__(self, shape: tuple[Any, ...]) -> Callable[..., None]:
-        if not isinstance(shape, tuple) or len(shape) not in (2, 3):
-            raise self._usage()
-        grid, block, shared_bytes = (*shape, 0)[:3]
-        numbers = [*_dim3("the grid", grid), *_dim3("the block", block)]
-        return functools.partial(
-            self._launch, (*numbers, _extent("shared_bytes", shared_bytes, 2**31 - 1))
-        )
+        return functools.partial(self._launch, launch_shape(self._definition.name, shape))
 
     def _launch(self, numbers: tuple[int, ...], *arguments: object) -> None:
         def shape_on(device: torch.device) -> Any:

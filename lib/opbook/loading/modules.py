@@ -1,6 +1,7 @@
 """The two loaders, and the module that they return."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,33 +10,31 @@ from typing import Any
 from opbook.loading.functions import Function, Kernel
 from opbook.loading.libraries import Libraries, Simulated
 from opbook.loading.native import INTERRUPTIBLE, Fast
-from opbook.loading.signatures import Definition
+from opbook.loading.programs import Main
 from opbook.loading.sources import PRIVATE, Contents, Source, build_with_exports
+from opbook.loading.templates import TemplateKernel
 from opbook.sim import InstrumentedRecipe, build_program
-from opbook.toolchain import Recipe, build_library
+from opbook.toolchain import BuildError, Recipe, build_library
 
 
 class Module:
     """The functions and kernels of one source, as attributes."""
 
-    def __init__(self, libraries: Libraries, definitions: Sequence[Definition]) -> None:
-        for definition in definitions:
+    def __init__(self, libraries: Libraries | None, contents: Contents) -> None:
+        if libraries is None:
+            return
+        for definition in contents.definitions:
             export = Kernel if definition.is_kernel else Function
             vars(self)[definition.name] = export(libraries, definition)
+        for template in contents.templates:  # a plain function keeps its name
+            vars(self).setdefault(template.definition.name, TemplateKernel(libraries, template))
 
     def __repr__(self) -> str:
         return f"<module: {', '.join(map(repr, vars(self).values()))}>"
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"the source exports no `{name}`, only: {', '.join(vars(self))}. {PRIVATE}"
-        )
-
-
-def _simulated(source: Source) -> tuple[Simulated, Contents]:
-    with source.recipe(InstrumentedRecipe.of) as recipe:
-        contents = Contents.of(recipe)
-        return Simulated(build_with_exports(recipe, contents, build_program)), contents
+        others = f", only: {', '.join(vars(self))}" * bool(vars(self))
+        raise AttributeError(f"the source exports no `{name}`{others}. {PRIVATE}")
 
 
 def load_cpp(
@@ -59,14 +58,16 @@ def load_cpp(
     """
     read = Source.read(source, include_dirs, ".cpp")
     if not fast:
-        library, contents = _simulated(read)
-        return Module(Libraries(library), contents.definitions)
+        with read.recipe(InstrumentedRecipe.of) as checked:
+            contents = Contents.of(checked)
+            library = Simulated(build_with_exports(checked, contents, build_program))
+        return Module(Libraries(library), contents)
     # An optimizer may otherwise drop an endless loop, and run on into whatever code comes next.
     with read.recipe(partial(Recipe.for_source, host_flags=["-fno-finite-loops"])) as recipe:
         contents = Contents.of(recipe)
         linked = replace(recipe, linked_sources=(INTERRUPTIBLE,))
         built = build_with_exports(linked, contents, build_library)
-    return Module(Libraries(Fast(built._name, contents.prints)), contents.definitions)
+    return Module(Libraries(Fast(built._name, contents.prints)), contents)
 
 
 def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Module:
@@ -74,6 +75,10 @@ def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Mo
 
     Arguments pass as for `load_cpp`. With CPU tensors a call is simulated, and a fault raises
     `KernelFault`. With CUDA tensors it runs on the GPU, after nvcc has built the same text.
+
+    A template kernel takes its types from the arguments. Give it other template arguments with
+    `kernel.of(16, True)[grid, block](...)`. If the source has a `main`, `module.main(*arguments)`
+    runs it as a program, in the simulator.
 
     >>> import torch
     >>> module = load_cuda("__global__ void number(int* y) { y[threadIdx.x] = threadIdx.x; }")
@@ -83,5 +88,14 @@ def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Mo
     [0, 1, 2, 3]
     """
     read = Source.read(source, include_dirs, ".cu")
-    library, contents = _simulated(read)
-    return Module(Libraries(library, read, contents), contents.definitions)
+    with read.recipe(InstrumentedRecipe.of) as recipe:
+        contents, libraries = Contents.of(recipe), None
+        main = Main(read) if contents.has_main else None
+        # A program that builds is not refused for the sake of calls from Python.
+        with suppress(BuildError) if main else nullcontext():
+            library = Simulated(build_with_exports(recipe, contents, build_program))
+            libraries = Libraries(library, read, contents)
+    module = Module(libraries, contents)
+    if main:
+        vars(module)["main"] = main
+    return module

@@ -4,11 +4,11 @@ Only names are read here, from preprocessed text. The types come from the compil
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from opbook.toolchain.preprocessed import CLOSERS, OPENERS, SPECIFIERS, TOKEN, stretches
+from opbook.toolchain.preprocessed import CLOSERS, OPENERS, SPECIFIERS, TOKEN, Stretch, stretches
 
 # A definition with one of these before its name is not a plain, public function.
 _NOT_EXPORTED = {"static", "template", "namespace", "operator", "consteval", "="}
@@ -33,10 +33,25 @@ class Definition:
         return names
 
 
-def _own_text(preprocessed: str, file_name: str) -> str:
-    """Drop what came from headers, and the preprocessor's own lines."""
-    own = [preprocessed[s.start : s.end] for s in stretches(preprocessed) if s.file == file_name]
-    return re.sub(r"(?m)^\s*#.*", "", "".join(own))
+@dataclass(frozen=True)
+class Declaration:
+    """What stands before a `;` or a `{`, outside every class and function."""
+
+    #: Its pieces, each with the space before it.
+    head: list[str]
+    #: With its braces. Empty after a `;`.
+    body: str
+    #: The heads of those around it, such as `namespace detail`, outermost first.
+    namespaces: tuple[str, ...]
+
+    @cached_property
+    def words(self) -> list[str]:
+        return [piece.strip() for piece in self.head]
+
+    @property
+    def is_main(self) -> bool:
+        definition = _definition(self.words)
+        return bool(self.body and not self.namespaces and definition and definition.name == "main")
 
 
 def _pieces(text: str) -> Iterator[str]:
@@ -48,6 +63,14 @@ def _pieces(text: str) -> Iterator[str]:
         depth = max(depth + (token[0] in OPENERS) - (token[0] in CLOSERS), 0)
         if depth == 0:
             yield text[start : token.end()]
+
+
+def _spaced_pieces(text: str) -> Iterator[str]:
+    """Yield each piece with the space before it."""
+    position = 0
+    for piece in _pieces(text):
+        start, position = position, text.index(piece, position) + len(piece)
+        yield text[start:position]
 
 
 def _split_at_commas(pieces: list[str]) -> list[str]:
@@ -62,16 +85,16 @@ def _split_at_commas(pieces: list[str]) -> list[str]:
     return [" ".join(part.split()) for part in reversed(parts)]
 
 
-def _parameters(group: str) -> tuple[str, ...]:
+def parameters_in(group: str) -> tuple[str, ...]:
     """In a default value, `<` may be a bracket or not. But every later parameter has one too."""
     text, position = group[1:-1], 0
     runs: list[list[str]] = [[]]  # the pieces between one `=` and the next, with their spaces
-    for piece in _pieces(text):
-        start, position = position, text.index(piece, position) + len(piece)
-        if _DEFAULT.match(text, position - 1) and piece == "=":
+    for piece in _spaced_pieces(text):
+        position += len(piece)
+        if _DEFAULT.match(text, position - 1) and piece.strip() == "=":
             runs.append([])
         else:
-            runs[-1].append(text[start:position])
+            runs[-1].append(piece)
     parameters = _split_at_commas(runs[0]) + [_split_at_commas(run)[-1] for run in runs[1:-1]]
     return () if parameters in ([""], ["void"]) else tuple(parameters)
 
@@ -86,27 +109,41 @@ def _definition(head: list[str]) -> Definition | None:
             if is_kernel := "__global__" in before:
                 before.discard("static")
             is_for_device = "__device__" in before and "__host__" not in before
-            if plain and name != "main" and not is_for_device and not before & _NOT_EXPORTED:
-                return Definition(name, _parameters(head[index]), is_kernel)
+            if plain and not is_for_device and not before & _NOT_EXPORTED:
+                return Definition(name, parameters_in(head[index]), is_kernel)
             return None
     return None
 
 
-def _definitions(text: str) -> Iterator[Definition]:
+def _declarations(text: str, namespaces: tuple[str, ...]) -> Iterator[Declaration]:
     head: list[str] = []
-    for piece in _pieces(text):
-        if piece == ";":
-            head = []
-        elif not piece.startswith("{"):
+    for piece in _spaced_pieces(text):
+        end = piece.strip()
+        if end != ";" and not end.startswith("{"):
             head.append(piece)
+            continue
+        found, head = Declaration(head, "" if end == ";" else end, namespaces), []
+        if found.words in (["extern", '"C"'], ["extern", '"C++"']):
+            yield from _declarations(found.body[1:-1], namespaces)
+        elif "namespace" in found.words[:2]:
+            yield from _declarations(found.body[1:-1], (*namespaces, " ".join(found.words)))
         else:
-            if head in (["extern", '"C"'], ["extern", '"C++"']):
-                yield from _definitions(piece[1:-1])
-            elif definition := _definition(head):
-                yield definition
-            head = []
+            yield found
+
+
+def declarations_in(preprocessed: str, parts: Iterable[Stretch]) -> list[Declaration]:
+    text = "".join(preprocessed[part.start : part.end] for part in parts)
+    return list(_declarations(re.sub(r"(?m)^\s*#.*", "", text), ()))
+
+
+def own_declarations(preprocessed: str, file_name: str) -> list[Declaration]:
+    """Leave out what came from headers."""
+    own = [stretch for stretch in stretches(preprocessed) if stretch.file == file_name]
+    return declarations_in(preprocessed, own)
 
 
 def find_definitions(preprocessed: str, file_name: str) -> list[Definition]:
     """List the file's own non-static, non-template functions outside any class or namespace."""
-    return list(_definitions(_own_text(preprocessed, file_name)))
+    declared = own_declarations(preprocessed, file_name)
+    found = [_definition(d.words) for d in declared if d.body and not d.namespaces]
+    return [definition for definition in found if definition and definition.name != "main"]

@@ -13,14 +13,25 @@ from typing import TypeVar
 
 from opbook._output import WAYS_TO_PRINT
 from opbook.loading.characters import name_strays
-from opbook.loading.signatures import Definition, find_definitions
+from opbook.loading.signatures import (
+    Definition,
+    declarations_in,
+    find_definitions,
+    own_declarations,
+)
+from opbook.loading.template_signatures import Template, find_templates
+from opbook.loading.variables import changing_variable
 from opbook.toolchain import BuildError, Recipe
 from opbook.toolchain.preprocessed import Stretch, stretches
 
 _HEADERS = Path(__file__).parent / "include"
 _PRINTING = re.compile(rf"({WAYS_TO_PRINT}|print|println)(_unlocked)?\b")
 _DEFINE = re.compile(r"#(?:\s|\\|/\*.*?\*/)*define(?:\s|\\|/\*.*?\*/)+(\w+)")
-PRIVATE = "Functions that are static, overloaded, templates or inside a namespace stay private."
+_CONCEPT = re.compile(r"concept\s+(\w+)\s*=")
+PRIVATE = (
+    "Functions that are static, overloaded, templates or inside a namespace stay private. Template "
+    "kernels do not, unless they are overloaded or variadic."
+)
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 Built = TypeVar("Built")
@@ -83,13 +94,30 @@ class Contents:
     macros: Sequence[str]
     #: Whether those name a way to print. torch's headers always do.
     prints: bool
+    #: Whether its own file defines a global `main`.
+    has_main: bool = False
+    templates: Sequence[Template] = ()
+    #: Code that keeps a changing variable on the device. Only looked for if there are templates.
+    changing: str | None = None
+    #: Lines that instantiate a template and export it.
+    instance: Sequence[str] = ()
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Contents":
         text = recipe.run_compiler("-E", "-dD")
         own = [s for s in stretches(text) if not s.is_system and not s.file.startswith("<")]
         prints = any(_PRINTING.search(text, stretch.start, stretch.end) for stretch in own)
-        return cls(_exportable(recipe, text), _macros(text, own, recipe.source.parent), prints)
+        declared = own_declarations(text, recipe.source.name)
+        has_main = any(declaration.is_main for declaration in declared)
+        definitions, templates = _exportable(recipe, text), []
+        if recipe.source.suffix == ".cu":
+            templates = find_templates(declared, set(_CONCEPT.findall(text)))
+        if not (definitions or templates or has_main):
+            recipe.check_syntax()  # an unclosed brace is the likelier cause
+            raise BuildError(f"The source defines no function to call. {PRIVATE}")
+        changing = changing_variable(declarations_in(text, own)) if templates else None
+        macros = _macros(text, own, recipe.source.parent)
+        return cls(definitions, macros, prints, has_main, templates, changing)
 
 
 def _macros(preprocessed: str, own: Sequence[Stretch], folder: Path) -> list[str]:
@@ -104,14 +132,7 @@ def _macros(preprocessed: str, own: Sequence[Stretch], folder: Path) -> list[str
 def _exportable(recipe: Recipe, preprocessed: str) -> list[Definition]:
     definitions = find_definitions(preprocessed, recipe.source.name)
     counts = Counter(definition.name for definition in definitions)
-    definitions = [definition for definition in definitions if counts[definition.name] == 1]
-    if not definitions:
-        recipe.check_syntax()  # an unclosed brace is the likelier cause
-        advice = " Launch such a kernel from a plain host function." * (
-            recipe.source.suffix == ".cu"
-        )
-        raise BuildError(f"The source defines no function to call. {PRIVATE}{advice}")
-    return definitions
+    return [definition for definition in definitions if counts[definition.name] == 1]
 
 
 def build_with_exports(
@@ -122,10 +143,11 @@ def build_with_exports(
     lines = [f'#pragma push_macro("{name}")' for name in contents.macros]
     lines.append(f'#include "{recipe.source.name}"')
     lines += [f'#pragma pop_macro("{name}")' for name in contents.macros]
-    lines.append("#include <opbook/exports.h>")
+    lines += contents.instance or ["#include <opbook/exports.h>"]
     first_line = len(lines) + 1
     lines += [
-        f"OPBOOK_EXPORT({d.name}, {'launch' if d.is_kernel else 'call'})" for d in definitions
+        f"OPBOOK_EXPORT({d.name}, {'launch' if d.is_kernel else 'call'}, {d.name})"
+        for d in definitions
     ]
     exports.write_text("\n".join(lines) + "\n", encoding="utf-8")
     try:
@@ -134,7 +156,7 @@ def build_with_exports(
         # If the source fails alone, that message is free of noise from the added lines.
         recipe.check_syntax()
         clash = re.search(rf"{exports.name}:(\d+):\d+: (?:error|note)", str(error))
-        if clash and int(clash[1]) >= first_line:
+        if clash and definitions and int(clash[1]) >= first_line:
             name = definitions[int(clash[1]) - first_line].name
             raise BuildError(
                 f"`{name}` is overloaded by another declaration, perhaps in a header such as "

@@ -1,13 +1,9 @@
 """Arrays and accesses, as faults and traces describe them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-from torch import Tensor
-
-from opbook.sim.runtime import Buffer
 
 Dim3 = tuple[int, int, int]
 
@@ -41,6 +37,15 @@ class Array:
     def dense(cls, name: str, space: str, shape: Sequence[int], element_bytes: int) -> "Array":
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(name, space, tuple(shape), strides, element_bytes)
+
+    @classmethod
+    def described(cls, facts: dict[str, Any]) -> "Array":
+        """Read what the engine says of a variable or an allocation."""
+        element_bytes, allocation = facts["element_bytes"] or 4, facts["allocated_at"]
+        name = facts["name"] or f"cudaMalloc@{Line(*allocation).number if allocation else '?'}"
+        is_scalar = facts["name"] and facts["bytes"] == element_bytes
+        shape = facts["shape"] or (() if is_scalar else (facts["bytes"] // element_bytes,))
+        return cls.dense(name, SPACES[facts["space"]], shape, element_bytes)
 
     @property
     def length(self) -> int:
@@ -104,62 +109,6 @@ def flat(index: Dim3 | None, size: Dim3) -> int:
     """Number a thread in its block, or a block in its grid."""
     assert index is not None
     return index[0] + size[0] * (index[1] + size[1] * index[2])
-
-
-def _overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[tuple[Array, Tensor]]]:
-    group: list[tuple[Array, Tensor]] = []
-    end = 0
-    for name, tensor in sorted(tensors.items(), key=lambda item: item[1].data_ptr()):
-        view = Array(name, "global", tuple(tensor.shape), tensor.stride(), tensor.element_size())
-        if view.length == 0:
-            yield [(view, tensor)]
-            continue
-        if group and tensor.data_ptr() >= end:
-            yield group
-            group = []
-        group.append((view, tensor))
-        end = max(end, tensor.data_ptr() + view.length * view.element_bytes)
-    if group:
-        yield group
-
-
-class Arguments:
-    """The tensors of one call. Those that overlap share a buffer, so they still do in the copy."""
-
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        self.buffers: list[Buffer] = []
-        self._views: list[list[Array]] = []
-        for group in _overlapping(tensors):
-            first = group[0][1]
-            views = [
-                Array(v.name, v.space, v.shape, v.strides, v.element_bytes, start)
-                for v, tensor in group
-                for start in [tensor.data_ptr() - first.data_ptr()]
-            ]
-            size = max(view.start + view.length * view.element_bytes for view in views)
-            skew = int(first.storage_offset()) * first.element_size()
-            element_bytes = min(view.element_bytes for view in views)
-            self.buffers.append(Buffer(first.data_ptr(), size, skew, element_bytes))
-            self._views.append(views)
-
-    @property
-    def elements(self) -> int:
-        return sum(buffer.size // buffer.element_bytes for buffer in self.buffers)
-
-    def addresses(self, copies: Sequence[int]) -> dict[str, int]:
-        pairs = zip(copies, self._views, strict=True)
-        return {view.name: copy + view.start for copy, views in pairs for view in views}
-
-    def views_of(self, described: dict[str, Any], lines: Sequence[Line | None]) -> list[Array]:
-        """Return what the runtime's array stands for: one array, or the tensors that share it."""
-        if described["tensors"] >= 0:
-            return self._views[described["tensors"]]
-        element_bytes = described["element_bytes"] or 4
-        allocation = lines[described["allocated_at"]]
-        name = described["name"] or f"cudaMalloc@{allocation.number if allocation else '?'}"
-        is_scalar = described["name"] and described["bytes"] == element_bytes
-        shape = described["shape"] or (() if is_scalar else (described["bytes"] // element_bytes,))
-        return [Array.dense(name, SPACES[described["space"]], shape, element_bytes)]
 
 
 def view_at(views: Sequence[Array], offset: int) -> Array:

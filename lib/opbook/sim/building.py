@@ -1,64 +1,19 @@
-"""Builds a source so that the runtime sees its every access, with the host's own compiler."""
+"""Builds a source that Python is to call, so that the engine sees its every access."""
 
 import hashlib
+import json
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from opbook.sim import runtime
-from opbook.sim.assembly import instrument
+from opbook.sim.compiler import pipeline
+from opbook.sim.compiler.assembly import C_PREFIX
+from opbook.sim.compiler.tables import Traits
 from opbook.sim.program import Program
-from opbook.sim.translate import translate
-from opbook.sim.unsupported import explain_missing_header
 from opbook.toolchain import BuildError, Recipe, build_library
-from opbook.toolchain.recipe import TORCH_HEADERS
-from opbook.toolchain.tools import Compiler, find_compiler, run_tool
-
-_HERE = Path(__file__).parent
-
-# An optimizer would merge, split and delete accesses, and remove endless loops.
-_UNOPTIMIZED = ["-O0", "-fPIC", "-U_FORTIFY_SOURCE", "-ffp-contract=off", "-D_GLIBCXX_ASSERTIONS"]
-_FOR_THE_RUNTIME = [
-    "-g1",
-    "-fasynchronous-unwind-tables",
-    "-fno-omit-frame-pointer",
-    *(f"-fno-builtin-{name}" for name in ("memcpy", "memmove", "memset", "printf", "malloc")),
-]
-# ThreadSanitizer's pass calls a hook before each access, and none of its runtime is used. gcc's
-# misses a struct that is passed by value, so there AddressSanitizer's pass supplies the reads. It
-# cannot supply the writes, because it skips the one in `*y += v`.
-_GCC_HOOKS = [
-    "-fsanitize=kernel-address,alignment,bounds-strict,integer-divide-by-zero",
-    "-fenable-tree-tsan0",
-    "--param=tsan-instrument-func-entry-exit=0",
-    "--param=asan-instrumentation-with-call-threshold=0",
-    *(f"--param=asan-{part}=0" for part in ("stack", "globals", "instrument-writes", "memintrin")),
-    "-fstack-clash-protection",
-]
-_CLANG_HOOKS = [
-    "-fsanitize=thread,alignment,array-bounds,integer-divide-by-zero",
-    *("-mllvm", "-tsan-instrument-read-before-write"),
-    *("-mllvm", "-tsan-instrument-func-entry-exit=0"),
-    "-fstack-clash-protection",
-    "-Wno-unused-command-line-argument",
-]
-_STRICT_ARRAYS = "-fstrict-flex-arrays=3"
-
-
-def _hook_flags(compiler: Compiler, is_cuda: bool) -> list[str]:
-    flags = [*_FOR_THE_RUNTIME, *(_CLANG_HOOKS if compiler.is_clang else _GCC_HOOKS)]
-    steps = "bb,trace-pc,no-prune" if compiler.is_clang else "trace-pc"
-    flags.append(f"-fsanitize-coverage={steps}")
-    if is_cuda:
-        flags.append("-fno-threadsafe-statics")
-    # From version 16 on, clang does not otherwise check an array that ends a struct.
-    if compiler.is_clang and compiler.accepts(_STRICT_ARRAYS):
-        flags.append(_STRICT_ARRAYS)
-    if compiler.is_clang or compiler.gnu_major >= 12:
-        flags.append("-ftrivial-auto-var-init=pattern")  # so `float sum;` is never 0 by luck
-    return flags
+from opbook.toolchain.tools import find_compiler
 
 
 @dataclass(frozen=True)
@@ -74,11 +29,10 @@ class InstrumentedRecipe(Recipe):
         return cls(
             source.absolute(),
             tuple(folder.absolute() for folder in include_dirs),
-            (*compiler.flags, *_UNOPTIMIZED),
+            (*compiler.flags, *pipeline.CHECKED, "-fPIC", "-D_GLIBCXX_ASSERTIONS"),
             compiler,
             nvcc=None,
-            system_dir=runtime.HEADERS if source.suffix == ".cu" else TORCH_HEADERS,
-            link_flags=(),  # the hooks are in the runtime, and are found on loading
+            link_flags=(),  # the hooks are in the engine, and are found on loading
             main=source.name,
         )
 
@@ -86,49 +40,43 @@ class InstrumentedRecipe(Recipe):
     def is_cuda(self) -> bool:
         return self.source.suffix == ".cu"
 
-    def run_compiler(self, *options: str) -> str:
-        if self.is_cuda:
-            options = (*options, "-include", "cuda_runtime.h", "-x", "c++")
-        # Or gcc marks part of a line as a system header's, where it uses a macro such as NULL.
-        whole_lines = [] if self.compiler.is_clang else ["-ftrack-macro-expansion=0"]
-        try:
-            return super().run_compiler(*whole_lines, *options)
-        except BuildError as error:
-            raise explain_missing_header(error) from None
+    def _compilation(self) -> pipeline.Compilation:
+        folders = self.include_flags() + ["-isystem", str(self.system_dir)] * (not self.is_cuda)
+        return pipeline.Compilation(
+            self.compiler,
+            Path(self.source.name),
+            self.source.parent,
+            self.flags,
+            tuple(folders),
+            Traits(self.is_cuda, is_fast=False, is_standalone=False, has_per_thread_streams=False),
+            main=self.source.with_name(self.main),
+        )
 
-    def _compile(self, *options: str) -> tuple[str, str]:
-        """Return the C++ that the source becomes, and the compiler's output for it."""
-        text = self.run_compiler("-E")
-        text = translate(text) if self.is_cuda else text
-        with tempfile.TemporaryDirectory() as folder:
-            copy = Path(folder) / "source.ii"
-            copy.write_text(text, encoding="utf-8", errors="surrogateescape")
-            command = [*self.compiler.command, *self.flags, *options, str(copy)]
-            try:
-                return text, run_tool(command, cwd=self.source.parent)
-            except BuildError as error:
-                raise BuildError(re.sub(r".*enable pass.*\n?", "", str(error))) from None
+    def run_compiler(self, *options: str) -> str:
+        return self._compilation().run_preprocessor(*options)[0]
 
     def check_syntax(self) -> None:
-        self._compile("-fsyntax-only", "-w")
+        self._compilation().check_syntax()
 
     def file_to_load(self, workshop: Path) -> Path:
-        text, assembly = self._compile(*_hook_flags(self.compiler, self.is_cuda), "-S", "-o", "-")
-        edited = instrument(assembly, text, self.source, self.source.with_name(self.main))
+        description = json.dumps(json.dumps({"is_cuda": self.is_cuda, "main": self.main}))
+        symbol = f"{C_PREFIX}opbook_description"
+        text = self._compilation().to_assembly()
+        text += f".data\n.globl {symbol}\n{symbol}: .asciz {description}\n"
         file = workshop / f"{self.source.stem}.s"
-        file.write_text(edited, encoding="utf-8", errors="surrogateescape")
+        file.write_text(text, encoding="utf-8", errors="surrogateescape")
         return file
 
     def key(self) -> str:
-        makers = [_HERE / name for name in ("building.py", "translate.py", "assembly.py")]
+        makers = [Path(__file__), *sorted(Path(pipeline.__file__).parent.glob("*.py"))]
         digest = hashlib.sha256(f"{super().key()} {self.main}".encode())
-        for file in [*makers, *sorted(runtime.HEADERS.rglob("*.h"))]:
+        for file in [*makers, *sorted(pipeline.HEADERS.rglob("*.h"))]:
             digest.update(file.read_bytes())
         return digest.hexdigest()[:20]
 
 
 def build_program(name: str, recipe: InstrumentedRecipe) -> Program:
-    """Build `recipe`, unless it is cached, and load it into the runtime."""
+    """Build `recipe`, unless it is cached, and load it into the engine."""
     runtime.load()
     try:
         return Program(build_library(name, recipe)._name)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from opbook.sim.arrays import KINDS, Arguments
+from opbook.sim.arguments import Arguments
+from opbook.sim.arrays import KINDS
 from opbook.sim.runtime import Outcome
 from opbook.sim.tracing import _COLUMNS
 

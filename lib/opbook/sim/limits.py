@@ -1,16 +1,15 @@
-"""The GPU that is modelled, and how much the simulator takes on."""
+"""How much the simulator takes on in a call from Python. The engine's process.h has a program's."""
 
 import os
 
-#: A T4, of compute capability 7.5. No later GPU allows less, so what is accepted here fits them.
+#: A T4's. With others, a launcher chooses the shapes that it would on another GPU.
 MULTIPROCESSORS, MOST_SHARED_BYTES = 40, 64 * 1024
 
 MOST_THREADS = 2**26
-#: In all the tensors of a call. The race check keeps 36 bytes for each one that is touched.
+#: In all the tensors of a call. The race check keeps up to 16 bytes for each float.
 MOST_ELEMENTS = 2**25
 #: Checked C++ has no race check, so only the copy of its tensors counts.
 MOST_CPP_ELEMENTS = 2**28
-MOST_BUFFERS = 120
 MOST_TRACED_THREADS, MOST_ACCESSES = 2**20, 2**22
 
 _STEPS = "OPBOOK_MOST_STEPS"
@@ -43,13 +42,15 @@ def explain(limit: str) -> str:
         "elements": f"a call may use at most {MOST_ELEMENTS:,} elements of memory. {smaller}",
         "cpp elements": f"checked C++ may take at most {MOST_CPP_ELEMENTS:,} elements. {smaller}, "
         "or build it with `%%cpp --fast`",
-        "buffers": f"a call may hold at most {MOST_BUFFERS} tensors and allocations at once",
         "traced threads": f"a traced launch may have at most {MOST_TRACED_THREADS:,} threads. "
         + smaller,
         "accesses": f"a trace may hold at most {MOST_ACCESSES:,} accesses. {smaller}",
         "logged": f"a traced block may take at most {2**24:,} steps between barriers. {smaller}",
         "steps": f"its block has taken {most_steps():,} steps without reaching new global memory. "
         f"If the loop does end, raise {_STEPS}",
+        "steps of a program": "its block has taken "
+        f"{most_steps() if _STEPS in os.environ else 2**31:,} steps without reaching new global "
+        f"memory. If the loop does end, raise {_STEPS}, or use `opbook run --fast`",
         "idle": f"it has computed for {most_idle_seconds():.3g} s without going farther into a "
         f"tensor. If the loop does end, raise {_STEPS} above {most_steps():,}, or use a fast build",
     }[limit]

@@ -11,9 +11,10 @@ from typing import Any
 from torch import Tensor
 
 from opbook._output import CALL_BYTES, call_allowance, capped, may_print, sink_of
-from opbook.sim import host_tracing, limits, runtime, tracing
-from opbook.sim.arrays import Arguments, Line
-from opbook.sim.faults import KernelFault, read_fault
+from opbook.sim import host_tracing, limits, log, runtime, tracing
+from opbook.sim.arguments import Arguments
+from opbook.sim.faults import KernelFault, open_collections
+from opbook.sim.reports import read_call_fault
 
 
 def _address_of(library: ctypes.CDLL, symbol: str) -> int:
@@ -24,12 +25,10 @@ class Program:
     """The library at `path`, which `build_program` made."""
 
     def __init__(self, path: str) -> None:
-        engine = runtime.load()
+        runtime.load()
         self.library, self._may_print = ctypes.CDLL(path), may_print(path)
         description = json.loads(ctypes.string_at(_address_of(self.library, "opbook_description")))
         self._is_cuda, self._main = description["is_cuda"], description["main"]
-        self._lines = [None, *(Line(*place) for place in description["places"])]
-        self._handle = engine.opbook_open(_address_of(self.library, "opbook_lines"), self._is_cuda)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Enough for another process on this machine, such as `verify`'s worker.
@@ -40,20 +39,19 @@ class Program:
         if arguments.elements > most_elements:
             limit = "elements" if self._is_cuda else "cpp elements"
             raise KernelFault.of("limit", f"{limits.explain(limit)}.")
-        if len(arguments.buffers) > limits.MOST_BUFFERS:
-            raise KernelFault.of("limit", f"{limits.explain('buffers')}.")
         traces = tracing.open_traces() if self._is_cuda else []
         recorded = sum(len(launch.accesses) for launch in traces[0].launches) if traces else 0
         return runtime.Settings(
-            multiprocessors=limits.MULTIPROCESSORS,
-            most_shared_bytes=limits.MOST_SHARED_BYTES,
-            most_threads=limits.MOST_THREADS,
-            most_elements=most_elements,
-            most_steps=limits.most_steps() if self._is_cuda else 2**63 - 1,
-            most_printed_bytes=CALL_BYTES,
+            max_threads=limits.MOST_THREADS,
+            max_bytes=most_elements * ctypes.sizeof(ctypes.c_float),
+            max_steps=limits.most_steps() if self._is_cuda else 2**63 - 1,
+            max_printed_bytes=CALL_BYTES,
+            goes_on=bool(open_collections()),
             is_traced=bool(traces) if self._is_cuda else host_tracing.is_open(),
-            most_traced_threads=limits.MOST_TRACED_THREADS,
-            most_accesses=limits.MOST_ACCESSES - recorded,
+            max_traced_threads=limits.MOST_TRACED_THREADS,
+            max_accesses=limits.MOST_ACCESSES - recorded,
+            multiprocessors=limits.MULTIPROCESSORS,
+            max_shared_bytes=limits.MOST_SHARED_BYTES,
         )
 
     def call(
@@ -71,7 +69,6 @@ class Program:
         has_limit = self._is_cuda or limits.stops_idle_cpp()
         with capped(allowance) if self._may_print else nullcontext():
             outcome = runtime.call(
-                self._handle,
                 _address_of(self.library, entry),
                 self._settings(arguments),
                 arguments.buffers,
@@ -83,7 +80,14 @@ class Program:
         if not self._is_cuda and outcome.accesses:
             host_tracing.record(outcome, arguments)
         if outcome.launches:
-            tracing.record(outcome, self._lines, arguments)
-        if outcome.fault:
-            raise read_fault(outcome, self._lines, self._main, arguments)
+            tracing.record(outcome, arguments)
+        for facts in map(json.loads, outcome.findings.splitlines()):
+            fault = read_call_fault(
+                facts, self._main, arguments.views_of, outcome.seconds, outcome.was_idle
+            )
+            log.add_call_fault(fault)
+            if not open_collections() or fault.kind == "limit":
+                raise fault
+            for collection in open_collections():
+                collection.append(fault)
         return outcome.failure

@@ -1,4 +1,4 @@
-"""Builds and loads `engine/`, once for the process, and makes one call in it."""
+"""Loads the engine, once for the process, and makes one call in it: see its calls.h."""
 
 import ctypes
 import functools
@@ -7,13 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
-from pathlib import Path
 from typing import NamedTuple
 
-from opbook.toolchain import BuildError, Recipe, build_library
-
-HEADERS = Path(__file__).parent / "include"
-_SOURCE = Path(__file__).parent / "engine" / "runtime.cpp"
+from opbook.sim.toolkit import engine_library
+from opbook.toolchain import BuildError
 
 # The runtime has one set of stacks and arrays. A fork during a call would inherit them half used.
 _lock = threading.RLock()
@@ -30,31 +27,32 @@ class Settings(ctypes.Structure):
     _fields_ = tuple(
         (name, c_int64)
         for name in (
-            "multiprocessors",
-            "most_shared_bytes",
-            "most_threads",
-            "most_elements",
-            "most_steps",
-            "most_printed_bytes",
+            "max_threads",
+            "max_bytes",
+            "max_steps",
+            "max_printed_bytes",
+            "goes_on",
             "is_traced",
-            "most_traced_threads",
-            "most_accesses",
+            "max_traced_threads",
+            "max_accesses",
+            "multiprocessors",
+            "max_shared_bytes",
         )
     )
 
 
 class _Outcome(ctypes.Structure):
     _fields_ = (
-        *((name, c_char_p) for name in ("fault", "failure", "printed", "launches")),
+        *((name, c_char_p) for name in ("findings", "failure", "printed", "launches")),
         ("accesses", c_void_p),
         ("access_bytes", c_int64),
     )
 
 
 class Outcome(NamedTuple):
-    """Each text is empty if there was none. `fault` and the lines of `launches` are JSON."""
+    """Each text is empty if there was none. The lines of `findings` and `launches` are JSON."""
 
-    fault: str
+    findings: str
     #: What the entry point returned.
     failure: str
     printed: str
@@ -76,12 +74,11 @@ class Buffer(NamedTuple):
 
 
 _SIGNATURES = {
-    "create": (c_bool,),
-    "open": (c_void_p, c_void_p, c_bool),
+    "has_memory": (c_bool,),
     "demangle": (c_char_p, c_char_p),
     "begin": (None, c_void_p, c_void_p),
     "place": (c_void_p, c_int, c_void_p, c_size_t, c_size_t, c_size_t),
-    "start": (c_bool, c_void_p, c_void_p),
+    "start": (c_bool, c_void_p),
     "wait": (c_bool, c_bool),
     "progress": (c_int64,),
     "give_up": (None,),
@@ -91,13 +88,11 @@ _SIGNATURES = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    flags = ["-O1", "-fno-omit-frame-pointer", "-pthread"]
-    built = build_library("simulator", Recipe.for_source(_SOURCE, [HEADERS], host_flags=flags))
-    library = ctypes.CDLL(built._name, ctypes.RTLD_GLOBAL)  # simulated code finds its hooks here
+    library = ctypes.CDLL(str(engine_library()), ctypes.RTLD_GLOBAL)  # simulated code links to it
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(library, f"opbook_{name}")
         function.restype, function.argtypes = result, parameters
-    if not library.opbook_create():
+    if not library.opbook_has_memory():
         raise BuildError("The simulator needs 64 GB of address space: raise `ulimit -v`.")
     return library
 
@@ -144,7 +139,6 @@ def _wait(library: ctypes.CDLL, idle_seconds: float) -> bool:
 
 
 def call(
-    program: int,
     entry: int,
     settings: Settings,
     buffers: Sequence[Buffer],
@@ -156,12 +150,12 @@ def call(
     with _lock:
         library, outcome = _library(), _Outcome()
         try:
-            library.opbook_begin(program, ctypes.byref(settings))
+            library.opbook_begin(entry, ctypes.byref(settings))
             copies = [library.opbook_place(index, *buffer) for index, buffer in enumerate(buffers)]
             if None in copies:
                 raise MemoryError("the simulator has no room for a copy of the tensors")
             arguments = (c_void_p * 3)(*make_arguments(copies))
-            if not library.opbook_start(entry, arguments):
+            if not library.opbook_start(arguments):
                 raise MemoryError("the simulator cannot start a thread")
             _started = time.monotonic()
             was_idle = _wait(library, idle_seconds)
@@ -170,7 +164,7 @@ def call(
             _started = None
             _see_through(library)
             library.opbook_end(ctypes.byref(outcome))
-        texts = (outcome.fault, outcome.failure, outcome.printed, outcome.launches)
-        fault, failure, printed, launches = ((t or b"").decode(errors="replace") for t in texts)
+        texts = (outcome.findings, outcome.failure, outcome.printed, outcome.launches)
+        findings, failure, printed, launches = ((t or b"").decode(errors="replace") for t in texts)
         accesses = bytearray(ctypes.string_at(outcome.accesses, outcome.access_bytes))
-        return Outcome(fault, failure, printed, launches, accesses, seconds, was_idle)
+        return Outcome(findings, failure, printed, launches, accesses, seconds, was_idle)

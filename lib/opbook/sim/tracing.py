@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
-from opbook.sim.arrays import KINDS, Access, Arguments, Array, Dim3, Line, locate
+from opbook.sim.arguments import Arguments
+from opbook.sim.arrays import KINDS, Access, Array, Dim3, locate
 from opbook.sim.runtime import Outcome
 
 # In the order of `Access` in engine/traffic.h.
-_COLUMNS = ("thread", "place", "array", "offset", "size", "kind", "phase", "request", "cost")
+_COLUMNS = ("thread", "line", "array", "offset", "size", "kind", "phase", "request", "cost")
 _KINDS = tuple(dict.fromkeys(KINDS))
 _COUNTS = ("sectors", "bank_conflicts", "depth", "max_shuffles", "max_syncs", "max_steps")
 
@@ -182,12 +183,8 @@ def trace() -> Iterator[Trace]:
         _open.traces.pop()
 
 
-def _read_launch(
-    facts: dict[str, Any], rows: Tensor, lines: Sequence[Line | None], arguments: Arguments
-) -> Launch:
+def _read_launch(facts: dict[str, Any], rows: Tensor, arguments: Arguments) -> Launch:
     columns = dict(zip(_COLUMNS, rows.unbind(1), strict=True))
-    numbers = torch.tensor([line.number if line else 0 for line in lines], dtype=torch.int32)
-    columns["line"] = numbers[columns.pop("place")]
     columns["kind"] = columns["kind"].clamp(max=len(_KINDS) - 1)
     buffer, offset = columns["array"], columns["offset"]
     columns["array"], columns["index"] = torch.zeros_like(buffer), torch.zeros_like(buffer)
@@ -196,7 +193,11 @@ def _read_launch(
     arrays: list[Array] = []
     for number, described in enumerate(facts["arrays"]):
         # Where tensors overlap, an access goes to the last one that starts at or before it.
-        for view in arguments.views_of(described, lines):
+        is_tensor = described["tensors"] >= 0
+        views = (
+            arguments.views_of(described["tensors"]) if is_tensor else [Array.described(described)]
+        )
+        for view in views:
             end = view.start + view.length * view.element_bytes
             mine = (buffer == number) & (offset >= view.start) & (offset < end)
             columns["array"][mine] = len(arrays)
@@ -208,13 +209,13 @@ def _read_launch(
     return Launch(facts["kernel"], grid, block, accesses=accesses, **counts)
 
 
-def record(outcome: Outcome, lines: Sequence[Line | None], arguments: Arguments) -> None:
+def record(outcome: Outcome, arguments: Arguments) -> None:
     """Add the call's launches to every open trace."""
     rows, start = torch.zeros(0, dtype=torch.int32), 0
     if outcome.accesses:
         rows = torch.frombuffer(outcome.accesses, dtype=torch.int32)
     for facts in map(json.loads, outcome.launches.splitlines()):
         own = rows.view(-1, len(_COLUMNS))[start : (start := facts["accesses_so_far"])]
-        launch = _read_launch(facts, own, lines, arguments)
+        launch = _read_launch(facts, own, arguments)
         for opened in _open.traces:
             opened.launches.append(launch)

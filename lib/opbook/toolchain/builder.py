@@ -25,12 +25,8 @@ def build_library(name: str, recipe: Recipe) -> ctypes.CDLL:
             raise BuildError(f"A source of {name} changed while it was being built: try again.")
         return library
 
-    try:
+    with entry.in_use():
         if not entry.is_whole():
             with progress.building(name):
                 entry.fill(build)
         return ctypes.CDLL(str(entry.library))
-    except OSError as error:
-        raise BuildError(
-            f"The build cache cannot be used ({error}): set TORCH_EXTENSIONS_DIR to another folder."
-        ) from None

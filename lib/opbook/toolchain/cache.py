@@ -7,7 +7,8 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -81,6 +82,18 @@ class Entry:
         self._checksum = self._folder / "sha256"
         self._failure = self._folder / "failure"
         self.library = self._folder / "library.so"
+
+    @staticmethod
+    @contextmanager
+    def in_use() -> Iterator[None]:
+        """Turn the file system's errors in the block into advice."""
+        try:
+            yield
+        except OSError as error:
+            raise BuildError(
+                f"The build cache cannot be used ({error}): "
+                "set TORCH_EXTENSIONS_DIR to another folder."
+            ) from None
 
     def is_whole(self) -> bool:
         """Check the bytes before they are loaded: loading a cut-off library kills the process."""

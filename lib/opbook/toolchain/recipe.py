@@ -1,6 +1,5 @@
 """What a build is made from, and the cache key that follows from it."""
 
-import functools
 import hashlib
 import os
 import platform
@@ -9,15 +8,15 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-
-import torch
 
 from opbook.toolchain.errors import BuildError
 from opbook.toolchain.plain_paths import plain_paths
-from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool
+from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool_with_remarks
 
-TORCH_HEADERS = Path(torch.__file__).parent / "include"
+# torch is imported only where it is used, since `opbook run` builds programs without it.
+TORCH_HEADERS = Path(getattr(find_spec("torch"), "origin", "")).parent / "include"
 # Without this a function that is declared but never defined shows up as a mangled name, on loading.
 _LINK_FLAGS = ("-Wl,--no-undefined",) if sys.platform == "linux" else ()
 # `load` defines these, for the sake of ATen's own half type. Plain nvcc does not.
@@ -29,6 +28,8 @@ _KEEP_HALF_ARITHMETIC = [
 
 def gpu_capabilities() -> list[int]:
     """Return the compute capability of each GPU that torch sees, such as 90."""
+    import torch
+
     devices = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
     return [10 * major + minor for major, minor in devices]
 
@@ -65,6 +66,8 @@ class Recipe:
         if source.suffix == ".cu":
             capabilities = capabilities or gpu_capabilities()
             if not capabilities:
+                import torch
+
                 raise BuildError(
                     f"{source.name} needs an NVIDIA GPU and a CUDA build of torch, and this "
                     f"torch ({torch.__version__}) sees no GPU: use CPU tensors."
@@ -80,24 +83,27 @@ class Recipe:
     def quote_flag(self, folder: str) -> str:
         return f"-I{folder}" if self.nvcc else f"-iquote{folder}"  # nvcc has no such flag
 
-    def _run(self, *options: str, with_remarks: bool = False) -> str:
-        includes = [f"-I{folder}" for folder in self.include_dirs]
-        includes += [self.quote_flag(str(folder)) for folder in self.quote_dirs]
-        arguments = [*self.flags, *includes, "-isystem", str(self.system_dir), *options]
-        run = functools.partial(run_tool, cwd=self.source.parent, with_remarks=with_remarks)
+    def include_flags(self) -> list[str]:
+        flags = [f"-I{folder}" for folder in self.include_dirs]
+        return flags + [self.quote_flag(str(folder)) for folder in self.quote_dirs]
+
+    def _run(self, *options: str) -> tuple[str, str]:
+        arguments = [*self.flags, *self.include_flags(), "-isystem", str(self.system_dir), *options]
+        arguments.append(self.source.name)
         if not self.nvcc:
-            return run([*self.compiler.command, *arguments, self.source.name])
+            return run_tool_with_remarks([*self.compiler.command, *arguments], self.source.parent)
         with plain_paths() as plain:
             host = plain.of_compiler(self.compiler)
-            return run([self.nvcc.path, "-ccbin", host, *arguments, self.source.name])
+            command = [str(self.nvcc.path), "-ccbin", host, *arguments]
+            return run_tool_with_remarks(command, self.source.parent)
 
     def run_compiler(self, *options: str) -> str:
         """Run the compiler itself on the source, for steps that `load` does not offer."""
-        return self._run(*options)
+        return self._run(*options)[0]
 
     def resource_usage(self) -> str:
         """Return what ptxas says of each CUDA kernel's registers and spills."""
-        return self._run("--resource-usage", "-c", "-o", os.devnull, with_remarks=True)
+        return "".join(self._run("--resource-usage", "-c", "-o", os.devnull))
 
     def check_syntax(self) -> None:
         """Raise the compiler's message, if it has one."""
@@ -115,6 +121,8 @@ class Recipe:
 
     def key(self) -> str:
         """Return a digest of everything that shapes the library. Folder names do not."""
+        import torch
+
         files = [*self.inputs(), *self.linked_sources]
         facts = (
             torch.__version__,

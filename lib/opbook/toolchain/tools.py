@@ -25,18 +25,28 @@ INSTALL_COMPILER = (
 _DEFAULT_CUDA_HOME = Path("/usr/local/cuda")
 
 
-def run_tool(
-    command: Sequence[str | Path], cwd: Path | None = None, with_remarks: bool = False
-) -> str:
-    """Return what the tool prints, or raise `BuildError` with its complaint."""
+def run_tool_with_remarks(
+    command: Sequence[str | Path], cwd: Path | None = None
+) -> tuple[str, str]:
+    """Return the tool's stdout and its stderr, or raise `BuildError` with its complaint."""
+    # Its messages are read, so they must be in English.
+    english = {**os.environ, "LANGUAGE": "en"}
     try:
-        done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(
+            command, cwd=cwd, env=english, stdin=subprocess.DEVNULL, capture_output=True
+        )
     except OSError as error:
         raise BuildError(f"Could not run {command[0]}: {error.strerror}.") from None
+    remarks = done.stderr.decode(errors="replace")
     if done.returncode != 0:
-        message = (done.stderr or done.stdout).decode(errors="replace").strip()
+        message = (remarks or done.stdout.decode(errors="replace")).strip()
         raise BuildError(message or f"{command[0]} failed with status {done.returncode}.")
-    return (done.stdout + done.stderr * with_remarks).decode(errors="surrogateescape")
+    return done.stdout.decode(errors="surrogateescape"), remarks
+
+
+def run_tool(command: Sequence[str | Path], cwd: Path | None = None) -> str:
+    """Return what the tool prints, or raise `BuildError` with its complaint."""
+    return run_tool_with_remarks(command, cwd)[0]
 
 
 def _which(program: str) -> str | None:
@@ -79,9 +89,9 @@ def _compiler_command() -> tuple[str, ...]:
     raise BuildError(f"No C++ compiler was found: {INSTALL_COMPILER}.")
 
 
-def find_compiler() -> Compiler:
-    """Return the compiler that `CXX` names, or the system's, tuned for this CPU."""
-    command = _compiler_command()
+def find_compiler(named: tuple[str, ...] = ()) -> Compiler:
+    """Return this compiler, or the one that `CXX` names, or the system's, tuned for this CPU."""
+    command = named or _compiler_command()
     version = run_tool([*command, "--version"]).partition("\n")[0]
     extra = shlex.split(os.environ.get("OPBOOK_CXXFLAGS", ""))
 

@@ -10,6 +10,7 @@ from opbook.viz.picture import Picture
 from opbook.viz.pooling import all_directions, gradient_maps, pooling_output, sweep_steps
 from opbook.viz.requests import banks, coalescing
 from opbook.viz.threads import barrier_steps, explore_barriers, owners
+from opbook.viz.timelines import timeline
 
 __all__ = [
     "Picture",
@@ -30,4 +31,5 @@ __all__ = [
     "owners",
     "pooling_output",
     "sweep_steps",
+    "timeline",
 ]

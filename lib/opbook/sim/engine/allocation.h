@@ -1,88 +1,84 @@
-// Variables, cudaMalloc's memory, and copies by the host.
+// Makes and frees variables and allocations, within the simulator's limits.
 #pragma once
 
 #include "accesses.h"
 
 namespace opbook::sim {
 
-void* opbook_declare(void** at, const char* name, Space space, size_t bytes, Layout layout,
-                     const volatile void* initial) {
+// For code that no call from Python has started. process.h fills them in.
+inline Settings program_settings;
+// Until checked code is loaded, there is nobody to keep books for.
+inline bool has_checked_code = false;
+
+inline const Settings& settings_for(Caller caller) {
+  return is_in_call(caller) ? call.settings : program_settings;
+}
+
+inline void release(Array& array, const Line* line = nullptr) {
+  devices.bytes_in_use -= array.bytes;
+  if (array.home != Home::pinned) devices[array.device].bytes_in_use -= array.bytes;
+  if (call.unit && array.made_in_call == call.number) call.bytes -= array.bytes;
+  array.freed_at = line;
+  memory.release(array);
+}
+
+// Python lives long, and nothing tells it that a function has leaked. So when memory runs out, what
+// the earliest calls left behind makes room.
+inline void evict_leaks_for(size_t bytes) {
+  while (devices.bytes_in_use + bytes > static_cast<size_t>(program_settings.max_bytes)) {
+    Array* oldest = nullptr;
+    memory.for_each([&](Array& array) {
+      if (!array.made_in_call || array.made_in_call == call.number) return;
+      if (!oldest || array.made_in_call < oldest->made_in_call) oldest = &array;
+    });
+    if (!oldest) return;
+    release(*oldest);
+  }
+}
+
+// Null if a GPU would have no room either.
+inline Array* allocate(size_t bytes, Home home, Origin origin, Caller caller) {
+  const int device = here.block ? launch.device : here.device;
+  const bool is_for_call = is_in_call(caller);
+  if (is_for_call) {
+    if (bytes > call.settings.max_bytes - call.bytes) {
+      Finding("limit").at(caller).with_text("limit", "elements").stop();
+    }
+    evict_leaks_for(bytes);
+  } else if (bytes > model.memory_bytes - devices[device].bytes_in_use) {
+    return nullptr;
+  } else if (has_checked_code &&
+             devices.bytes_in_use + bytes > static_cast<size_t>(program_settings.max_bytes)) {
+    Finding("limit")
+        .at(caller)
+        .says(
+            "with these %zu bytes the program holds more than the %lld MB that can be checked. "
+            "Use a smaller size, or `opbook run --fast`, which has no checks",
+            bytes, static_cast<long long>(program_settings.max_bytes >> 20))
+        .stop();
+  }
+  Array* array = memory.allocate(bytes, origin);
+  if (!array) return nullptr;
+  array->home = home, array->device = device, array->allocated_at = line_of(caller);
+  devices.bytes_in_use += bytes;
+  if (home != Home::pinned) devices[device].bytes_in_use += bytes;
+  if (is_for_call) array->made_in_call = call.number, call.bytes += bytes;
+  if (has_checked_code && home != Home::pinned) {
+    std::memset(array->data, Unwritten::kPoison, bytes);
+    array->unwritten.reset(bytes);
+  }
+  return array;
+}
+
+void* opbook_declare(void** at, const char* name, Space space, Home home, size_t bytes,
+                     Layout layout, const volatile void* initial) {
   if (*at) return *at;
-  Array* array = memory.add_variable(bytes);
-  if (!array) {
-    if (is_simulated())
-      Fault("limit").says("too many variables were built: restart Python").raise();
-    return nullptr;  // which the first use reports
-  }
-  array->name = name, array->space = space, array->layout = layout;
-  array->declared_by = OPBOOK_CALLER;
-  if (initial) std::memcpy(array->data, const_cast<const void*>(initial), bytes);
+  Array* array = memory.allocate(bytes, Origin::variable);
+  if (!array) Finding("limit").says("too many variables were built: restart Python").stop();
+  array->name = name, array->space = space, array->home = home, array->layout = layout;
+  array->original = const_cast<const void*>(initial);
+  if (initial) std::memcpy(array->data, array->original, bytes);
   return *at = array->data;
-}
-
-void* opbook_dynamic_shared() { return dynamic_shared->data; }
-
-void* opbook_allocate(size_t bytes, size_t element_bytes, bool is_managed) {
-  const Caller caller = OPBOOK_CALLER;
-  if (!is_simulated()) return nullptr;
-  if (bytes / 4 > static_cast<size_t>(call.settings.most_elements - call.elements)) {
-    Fault("limit").at(caller).with_text("limit", "elements").raise();
-  }
-  Array* array = memory.add_buffer(bytes);
-  if (!array) Fault("limit").at(caller).with_text("limit", "buffers").raise();
-  call.elements += bytes / 4;
-  array->layout.element_bytes = element_bytes;
-  array->host_may_touch = is_managed;
-  array->allocated_at = call.program->place_of(caller);
-  std::memset(array->data, 0xff, bytes);  // NaN, so that a missing cudaMemset shows
-  return array->data;
-}
-
-bool opbook_release(void* address) {
-  for (int slot = 0; slot < Memory::kMostBuffers; ++slot) {
-    const Array* array = memory.buffers[slot];
-    if (!array || array->data != address || array->tensors >= 0) continue;
-    call.elements -= array->bytes / 4;
-    memory.remove_buffer(slot);
-    return true;
-  }
-  return false;
-}
-
-inline void check_transfer(const void* pointer, size_t bytes, Kind kind, Caller caller) {
-  const auto address = reinterpret_cast<uintptr_t>(pointer);
-  if (!bytes || !is_simulated()) return;
-  if (!memory.spans(address) && address >= kNullBytes)
-    return heap.check(address, bytes, kind, caller);
-  array_at(address, bytes, kind, caller);
-}
-
-void opbook_transfer(void* to, const void* from, size_t bytes) {
-  check_transfer(from, bytes, Kind::read, OPBOOK_CALLER);
-  check_transfer(to, bytes, Kind::write, OPBOOK_CALLER);
-  std::memmove(to, from, bytes);
-}
-
-bool opbook_fill(void* to, int byte, size_t bytes) {
-  if (bytes && !memory.spans(reinterpret_cast<uintptr_t>(to))) return false;
-  check_transfer(to, bytes, Kind::write, OPBOOK_CALLER);
-  std::memset(to, byte, bytes);
-  return true;
-}
-
-// A __device__ variable's name means nothing on the host, and neither does the host's memory to a
-// GPU.
-void opbook_check_argument(const volatile void* pointer, int number) {
-  const auto address = reinterpret_cast<uintptr_t>(pointer);
-  if (!pointer || call.thread || !is_simulated()) return;
-  const Array* array = memory.spans(address) ? memory.owner(address) : nullptr;
-  if (memory.spans(address) && !(array && array->declared_by.returns_to)) return;
-  Fault("bad-pointer")
-      .at(OPBOOK_CALLER)
-      .says("passes a kernel %s as argument %d",
-            array ? "the host's address of a GPU's variable" : "a pointer to the host's memory",
-            number)
-      .raise();
 }
 
 }  // namespace opbook::sim

@@ -1,115 +1,195 @@
 // Runs one block, from barrier to barrier.
 #pragma once
 
-#include "traffic.h"
 #include "warps.h"
 
 namespace opbook::sim {
 
-inline Votes barrier_votes;
-
-// The first read of shared memory that found nothing. Its thread stops there and the others go on,
-// because if one of them then writes the cell, the fault is a race.
-struct EmptyRead {
-  const Thread* thread;
-  const Array* array;
-  uintptr_t address;
-  size_t size;
-  Kind kind;
-};
-inline EmptyRead empty_read;
-
-void thread_main() {
-  try {
-    launch.body(launch.arguments);
-  } catch (...) {
-    Fault("unsupported").says("a kernel throws an exception, which CUDA does not allow").raise();
-  }
-  Thread& thread = *call.thread;
-  if (thread.state != Thread::State::finished) {
-    thread.state = Thread::State::returned;
-    warps[thread.number / kWarp].lose(thread);
-  }
-  pass_turn(&thread.saved);
+// A fiber's life. It runs one thread after another, and is tied to a thread only if that one waits.
+void run_threads() {
+  Block& block = *here.block;
+  do {
+    Thread& thread = *(block.starting = block.threads + block.started++);
+    thread.stack = here.stack, thread.state = Thread::State::ready, thread.cycles = 0;
+    threadIdx = thread.index;
+    here.thread = nullptr;  // until it enters the kernel, it is copying the host's arguments
+    try {
+      launch.body(launch.arguments);
+    } catch (...) {
+      Finding("unsupported").says("a kernel throws an exception, which CUDA does not allow").stop();
+    }
+    if (!launch.is_fast && second_write) judge_second_write();
+    if (thread.state != Thread::State::finished) thread.state = Thread::State::returned;
+    ++block.exited;
+    Lanes(thread).lose(thread);
+  } while (block.started < launch.threads_per_block);
+  void* unused;
+  pass_turn(&unused);
 }
 
-[[noreturn]] OPBOOK_COLD inline void report_barrier(const Thread& waiting, const Thread& other) {
-  const bool is_done = other.state == Thread::State::finished;
-  Fault("barrier")
-      .at(waiting.caller, &waiting)
-      .against(is_done ? 0 : call.program->place_of(other.caller),
-               launch.first_thread + other.number)
-      .raise();
+// Whole warps that miss a barrier, or wait at another, do no harm on today's GPUs.
+OPBOOK_COLD inline void report_barrier(std::span<Thread> threads, const Thread& waiting) {
+  auto is_elsewhere = [](const Thread& a, const Thread& b) {
+    return b.state == Thread::State::finished ||
+           (b.state == Thread::State::at_barrier && b.path != a.path);
+  };
+  auto finding = [&](const Thread& a, const Thread& b) {
+    const Line* line = b.has_exited() ? nullptr : line_of(b.caller, &b);
+    return Finding("barrier").at(a.caller, &a).against(line, number_in_grid(b));
+  };
+  for (size_t first = 0; first < threads.size(); first += kWarp) {
+    const auto warp = threads.subspan(first, std::min<size_t>(kWarp, threads.size() - first));
+    const auto lane =
+        std::find_if(warp.begin(), warp.end(), [](auto& t) { return !t.has_exited(); });
+    for (const Thread& other : warp) {
+      if (lane != warp.end() && is_elsewhere(*lane, other)) return finding(*lane, other).report();
+    }
+  }
+  for (const Thread& other : threads) {
+    if (is_elsewhere(waiting, other)) return finding(waiting, other).as_warning().report();
+  }
 }
 
-// No thread can run. Lets those at a barrier pass, and returns false if the block is done.
-inline bool unblock() {
-  const uint32_t count = launch.threads_per_block;
-  for (uint32_t first = 0; first < count; first += kWarp) warps[first / kWarp].answer_activemask();
-  if (!ready.is_empty()) return true;
-  if (const EmptyRead& read = empty_read; read.thread) {
-    Fault("uninitialized")
-        .at(read.thread->caller, read.thread)
-        .touching(*read.array, read.address, read.size, read.kind)
-        .raise();
-  }
+// No thread can run. Lets some go on, and returns false if the block is done.
+inline bool unblock(Block& block) {
+  const std::span threads(block.threads, launch.threads_per_block);
+  const bool is_done = block.exited == threads.size();
+  if (is_done && launch.is_traced) traffic.end_phase();
+  if (is_done) return false;
 
-  const Thread* waiting = nullptr;
-  for (const Thread* thread = threads; thread < threads + count; ++thread) {
-    if (thread->state == Thread::State::in_collective) {
-      warps[thread->number / kWarp].report_wait(*thread);
-    }
-    if (!waiting && thread->state == Thread::State::at_barrier) waiting = thread;
+  for (size_t first = 0; first < threads.size(); first += kWarp) {
+    Lanes(threads[first]).answer_activemask();
   }
-  if (call.settings.is_traced) traffic.end_phase();
-  if (!waiting) return false;
+  if (!block.ready.is_empty()) return true;
+  if (std::exchange(block.has_stalled, false)) {
+    for (Thread& thread : threads) {
+      if (thread.state == Thread::State::stalled) block.ready.push(thread);
+    }
+    return true;
+  }
+  for (size_t first = 0; first < threads.size(); first += kWarp) {
+    if (block.warps[first / kWarp].waiting) Lanes(threads[first]).give_up_waiting();
+  }
+  if (!block.ready.is_empty()) return true;
 
-  barrier_votes = {};
-  for (Thread* thread = threads; thread < threads + count; ++thread) {
-    if (thread->state == Thread::State::returned) continue;
-    if (thread->state == Thread::State::finished || thread->path != waiting->path) {
-      report_barrier(*waiting, *thread);
+  if (!launch.is_fast) {
+    const Thread* waiting = threads.data();
+    while (waiting->has_exited()) ++waiting;
+    bool is_met = true;
+    for (const Thread& thread : threads) {
+      is_met &= thread.state == Thread::State::returned ||
+                (thread.state == Thread::State::at_barrier && thread.path == waiting->path);
     }
-    barrier_votes.yes += thread->value, ++barrier_votes.of;
-    ready.push(*thread);
+    if (!is_met) report_barrier(threads, *waiting);
+    if (launch.is_traced) traffic.end_phase();
+    ordering.pass_barrier();
   }
-  ordering.pass_barrier();
-  ++launch.barriers_passed;
+  block.votes = {std::exchange(block.yes_votes, 0),
+                 static_cast<int>(threads.size() - block.exited)};
+  for (Thread& thread : threads) {
+    if (!thread.has_exited()) block.ready.push(thread);
+  }
+  ++block.barriers_passed;
   return true;
 }
 
-inline void run_block(uint32_t block) {
-  opbook_builtins.block_index = index_of(block, launch.config.grid);
-  launch.first_thread = block * launch.threads_per_block;
-  launch.barriers_passed = 0;
-  call.progress_at = call.steps;
-  empty_read = {};
-  ordering.begin_block();
-  ready.clear();
+// Readies this system thread, and a block's room, for the launch.
+inline void join_launch(Block& block) {
+  here.block = &block;
+  gridDim = launch.config.grid, blockDim = launch.config.block;
+  block.dynamic_shared->bytes = launch.config.shared_bytes;
+  uint3 index = {};
   for (uint32_t number = 0; number < launch.threads_per_block; ++number) {
-    if (number % kWarp == 0) warps[number / kWarp].begin_block(number);
-    threads[number].saved = nullptr;
-    ready.push(threads[number]);
+    block.threads[number].number = number, block.threads[number].index = index;
+    if (++index.x == blockDim.x) index.x = 0, ++index.y;
+    if (index.y == blockDim.y) index.y = 0, ++index.z;
   }
+}
+
+inline void run_block(uint64_t number) {
+  Block& block = *here.block;
+  blockIdx = index_of(block.number = number, launch.config.grid);
+  block.started = block.exited = block.stacks_in_use = block.barriers_passed = block.yes_votes = 0;
+  block.has_stalled = false;
+  block.ready.clear();
+  for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) {
+    const uint32_t lanes = launch.threads_per_block - first;
+    block.warps[first / kWarp] = {lanes < kWarp ? ~0u << lanes : 0, 0};
+  }
+  const Stack own = here.stack;
   do {
-    pass_turn(&call.host);
-  } while (!launch.is_refused && unblock());
-  if (call.settings.is_traced) traffic.end_block();
+    pass_turn(&block.scheduler);
+    here.stack = own, here.thread = nullptr;
+  } while (!launch.is_over && unblock(block));
+}
+
+inline Block* new_block() {
+  auto* block = new Block;
+  block->dynamic_shared = memory.allocate(kMaxSharedBytes, Origin::variable);
+  if (!block->dynamic_shared) Finding("limit").says("there is no room for shared memory").stop();
+  block->dynamic_shared->space = Space::shared;
+  return block;
+}
+
+// The one that the launching thread uses, and that all checked launches run in.
+inline Block& first_block() {
+  static Block* const block = new_block();
+  return *block;
+}
+
+void* opbook_dynamic_shared() {
+  return (here.block ? *here.block : first_block()).dynamic_shared->data;
+}
+
+OPBOOK_HOT void wait_at_barrier(Caller caller, bool votes_yes = false) {
+  Thread& thread = device_thread("__syncthreads", caller);
+  if (!launch.is_fast) thread.path = path_to(caller);
+  here.block->yes_votes += votes_yes;
+  wait(Thread::State::at_barrier, caller);
 }
 
 Votes opbook_barrier(int predicate) {
-  const Caller caller = OPBOOK_CALLER;
-  Thread& thread = device_thread("__syncthreads", caller);
-  thread.path = call.program->path_to(caller);
-  thread.value = predicate != 0;
-  wait(Thread::State::at_barrier, caller);
-  return barrier_votes;
+  wait_at_barrier(OPBOOK_CALLER, predicate);
+  return here.block->votes;
 }
 
-void opbook_reach_end_of_kernel() { call.thread->state = Thread::State::finished; }
+void opbook_sync_threads() { wait_at_barrier(OPBOOK_CALLER); }
+
+#if defined(__x86_64__) && defined(__linux__)
+// Fast code jumps here in place of that call, and is jumped back to. A `ret` would be mispredicted
+// every time, since the next thread goes on from the barrier before this one.
+asm(R"(.text; .p2align 4; .globl opbook_jump_to_barrier; .type opbook_jump_to_barrier, @function
+opbook_jump_to_barrier:
+  pushq %rdi; pushq %rbp; pushq %rbx; pushq %r12; pushq %r13; pushq %r14; pushq %r15
+  movq %rbp, %rsi; movq %rsp, %rdx; pushq %rax
+  call opbook_park_at_barrier
+  movq %rax, %rsp
+  popq %r15; popq %r14; popq %r13; popq %r12; popq %rbx; popq %rbp; popq %rax
+  jmp *%rax
+)");
+
+extern "C" __attribute__((used)) void* opbook_park_at_barrier(Caller caller, void* saved) {
+  Thread& thread = device_thread("__syncthreads", caller);
+  thread.state = Thread::State::at_barrier, thread.saved = saved;
+  return next_turn();
+}
+#endif
+
+void opbook_reach_end_of_kernel() { here.thread->state = Thread::State::finished; }
 
 void opbook_fence(bool reaches_other_blocks) {
-  ordering.fence(device_thread("__threadfence", OPBOOK_CALLER), reaches_other_blocks);
+  const Thread& thread = device_thread("__threadfence", OPBOOK_CALLER);
+  if (launch.is_fast) return __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  ordering.fence(thread, reaches_other_blocks);
 }
+
+// It speeds up as it is read, so that a loop which waits for a billion cycles soon ends.
+long long opbook_clock() {
+  Thread& thread = device_thread("clock64", OPBOOK_CALLER);
+  say_times_are_simulated();
+  return thread.cycles += 100 + std::min<int64_t>(thread.cycles / 64, 1 << 24);
+}
+
+OPBOOK_EXPORT bool opbook_is_on_device() { return here.thread; }
 
 }  // namespace opbook::sim

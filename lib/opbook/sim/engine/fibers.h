@@ -2,10 +2,10 @@
 // call.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
+
+#include "pages.h"
 
 #ifdef __APPLE__
 #define OPBOOK_SWITCH_LABEL ".private_extern _opbook_switch\n.globl _opbook_switch\n_opbook_switch:"
@@ -60,23 +60,12 @@ constexpr int kSavedWords = 20, kReturnWord = 1;
 
 namespace opbook::sim {
 
-// Address space that costs nothing until part of it is opened.
-inline char* reserve(size_t bytes, void* at = nullptr) {
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
-  void* address = mmap(at, bytes, PROT_NONE, flags, -1, 0);
-  return address == MAP_FAILED ? nullptr : static_cast<char*>(address);
-}
-
-inline bool make_usable(char* address, size_t bytes) {
-  return bytes == 0 || mprotect(address, bytes, PROT_READ | PROT_WRITE) == 0;  // qemu refuses 0
-}
-
 struct Stack {
   static constexpr size_t kGuardBytes = 64 << 10;
   // Code is stopped this far from the end, so that the runtime itself never overflows.
   static constexpr size_t kSpareBytes = 64 << 10;
 
-  uintptr_t low = 0, bytes = 0;
+  uintptr_t low, bytes;
 
   bool create(size_t size) {
     char* guard = reserve(kGuardBytes + size);

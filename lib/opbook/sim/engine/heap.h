@@ -1,9 +1,9 @@
 // Host code's own heap. A block gets a margin of marked bytes behind it, so that a loop which runs
-// over its end is stopped before it damages the allocator, and with it Python.
+// over its end is caught before it damages the allocator.
 #pragma once
 
-#include "fault.h"
 #include "leaks.h"
+#include "reporting.h"
 
 namespace opbook::sim {
 
@@ -11,13 +11,18 @@ namespace opbook::sim {
 // latest are remembered, and a margin counts only while its marks are intact.
 class Heap {
  public:
-  void* allocate(size_t bytes, int fill, Caller caller) {
-    char* data = bytes < SIZE_MAX / 2 ? static_cast<char*>(std::malloc(bytes + kMargin)) : nullptr;
+  void* allocate(size_t bytes, bool is_cleared, Caller caller) {
+    if (bytes > SIZE_MAX / 2) return nullptr;
+    auto* data = static_cast<char*>(is_cleared ? std::calloc(bytes + kMargin, 1)
+                                               : std::malloc(bytes + kMargin));
     if (!data) return nullptr;
-    std::memset(data, fill, bytes);
+    const Unit* unit = unit_of(caller, call.unit);
+    const bool is_for_python = unit && !unit->is_standalone;
+    // NaN, so that a missing initialization shows. A program's host code is left as it is.
+    if (is_for_python && !is_cleared) std::memset(data, Unwritten::kPoison, bytes);
     const Lock lock(is_locked_);
-    ledger_.add(data, bytes, caller);
-    if (!is_simulated()) return data;
+    if (is_for_python) ledger_.add(data, bytes, caller);
+    if (is_for_python && !here.is_call_worker) return data;
     std::memset(data + bytes, kMark, kMargin);
     for (Block& stale : blocks_) {
       if (stale.data < data + bytes + kMargin && data < stale.data + stale.bytes + kMargin)
@@ -25,7 +30,7 @@ class Heap {
     }
     Block& block = blocks_[next_++ % kRemembered];
     forget(block);
-    block = {data, bytes, call.program->place_of(caller)};
+    block = {data, bytes, line_of(caller)};
     return data;
   }
 
@@ -42,8 +47,8 @@ class Heap {
       }
     }
     if (!before.data || before.bytes > kLargestKept) return std::free(data);
-    if (before.is_freed && is_simulated()) {
-      Fault("bad-pointer").at(caller).against(before.place, -1).says("frees memory twice").raise();
+    if (before.is_freed) {
+      Finding("bad-pointer").at(caller).against(before.line).says("frees memory twice").report();
     }
   }
 
@@ -52,13 +57,23 @@ class Heap {
     if (Block* block = find(data)) *block = {};
     ledger_.remove(data);
     void* moved = std::realloc(data, bytes);
-    if (moved) ledger_.add(moved, bytes, caller);
+    if (moved && is_in_call(caller)) ledger_.add(moved, bytes, caller);
     return moved;
   }
 
-  void check(uintptr_t address, size_t size, Kind kind, Caller caller) {
+  OPBOOK_HOT void check(uintptr_t address, size_t size, Kind kind, Caller caller) {
+    if (!next_ || (size <= kMargin && reinterpret_cast<const char*>(address)[size - 1] != kMark))
+      return;
+    // A write would go on to damage the allocator.
+    if (is_overrun(address, size, kind, caller) && kind != Kind::read) {
+      if (is_in_call(caller)) abandon_call();
+      std::fflush(stdout), publish_counts(), _exit(1);
+    }
+  }
+
+  __attribute__((noinline)) bool is_overrun(uintptr_t address, size_t size, Kind kind,
+                                            Caller caller) {
     const auto* start = reinterpret_cast<const char*>(address);
-    if (!next_ || (size <= kMargin && start[size - 1] != kMark)) return;
     Block overrun = {};
     {
       const Lock lock(is_locked_);
@@ -68,19 +83,20 @@ class Heap {
         if (block.data && crosses && end[0] == kMark && end[kMargin - 1] == kMark) overrun = block;
       }
     }
-    if (!overrun.data) return;
-    Fault("out-of-bounds")
+    if (!overrun.data) return false;
+    Finding("out-of-bounds")
         .at(caller)
-        .against(overrun.place, -1)
+        .against(overrun.line)
         .says("%s past the end of %zu bytes from malloc or new",
               kind == Kind::read ? "reads" : "writes", overrun.bytes)
-        .raise();
+        .report();
+    return true;
   }
 
   void end_call(bool was_cut_short) {
     if (was_cut_short) is_locked_ = false;  // perhaps while it held the lock
     const Lock lock(is_locked_);
-    if (was_cut_short && !call.has_own_threads && call.program->hooks_see_all_memory) {
+    if (was_cut_short && !call.has_own_threads && call.unit->hooks_see_all_memory) {
       ledger_.free_lost_blocks();
     }
     ledger_.end_call();
@@ -95,7 +111,7 @@ class Heap {
   struct Block {
     char* data;
     size_t bytes;
-    Place place;
+    const Line* line;
     bool is_freed;
   };
 

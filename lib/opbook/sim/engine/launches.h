@@ -1,31 +1,24 @@
-// Accepts or refuses a launch, as a GPU would, and runs its blocks in order.
+// Accepts or refuses a launch, as a GPU would, and runs its blocks.
 #pragma once
 
-#include <unwind.h>
-
-#include "blocks.h"
+#include "api/streams.h"
+#include "watcher.h"
 
 namespace opbook::sim {
 
-// A GPU allows a thread 512 KB of local memory.
-constexpr size_t kThreadStackBytes = (512 << 10) + 2 * Stack::kSpareBytes;
+// The dynamic shared memory that cudaFuncSetAttribute has allowed each kernel.
+inline auto& allowances = *new std::map<const void*, size_t>;
 
-struct SharedAllowance {
-  const void* kernel;
-  size_t bytes;
-};
-inline std::vector<SharedAllowance>& allowances = *new std::vector<SharedAllowance>;
-inline Caller launched_by;
+inline const Request* launch_request;
 
 // As on a GPU, nothing runs, and the error waits for cudaGetLastError.
 template <class... Numbers>
 OPBOOK_COLD void refuse(cudaError_t error, const char* format, Numbers... numbers) {
-  launch.is_refused = true;
-  call.last_error = error;
-  Fault("launch")
-      .at(launched_by, nullptr)
-      .says(format, static_cast<unsigned long long>(numbers)...)
-      .keep_for_later();
+  launch.is_over = true;
+  launch.refusal =
+      launch_request->fail(error, Finding("launch")
+                                      .at(launch.caller, nullptr)
+                                      .says(format, static_cast<unsigned long long>(numbers)...));
 }
 
 inline void check_shape(dim3 grid, dim3 block) {
@@ -34,106 +27,185 @@ inline void check_shape(dim3 grid, dim3 block) {
     refuse(error, "the grid (%llu, %llu, %llu) is empty", grid.x, grid.y, grid.z);
   } else if (!block.x || !block.y || !block.z) {
     refuse(error, "the block (%llu, %llu, %llu) is empty", block.x, block.y, block.z);
-  } else if (double{1} * block.x * block.y * block.z > Gpu::kMostThreads) {
+  } else if (double{1} * block.x * block.y * block.z > kMaxThreads) {
     refuse(error, "the block (%llu, %llu, %llu) has more than 1,024 threads", block.x, block.y,
            block.z);
-  } else if (block.z > Gpu::kMostBlockZ) {
+  } else if (block.z > kMaxBlockZ) {
     refuse(error, "the block's z is %llu, and may be at most 64", block.z);
-  } else if (grid.x > Gpu::kMostGridX) {
+  } else if (grid.x > kMaxGridX) {
     refuse(error, "the grid's x is %llu, and may be at most 2^31 - 1", grid.x);
-  } else if (grid.y > Gpu::kMostGridYZ || grid.z > Gpu::kMostGridYZ) {
+  } else if (grid.y > kMaxGridYZ || grid.z > kMaxGridYZ) {
     refuse(error, "the grid's y and z are %llu and %llu, and may be at most 65,535", grid.y,
            grid.z);
   }
 }
 
-void opbook_launch(const Config& config, void (*body)(const void*), const void* arguments,
-                   size_t argument_bytes, const DynamicView* view) {
-  const Caller caller = OPBOOK_CALLER;
-  if (!is_simulated()) return;  // a static initializer's launch has nothing to work on
-  if (call.thread) {
-    Fault("unsupported").at(caller).says("launches a kernel (dynamic parallelism)").raise();
-  }
-  launched_by = caller;
-  launch = {.config = config,
-            .number = launch.number + 1,
-            .body = body,
-            .arguments = arguments,
-            .argument_bytes = argument_bytes,
-            .view = view};
-  const dim3 grid = config.grid, block = config.block;
-  check_shape(grid, block);
-  if (launch.is_refused) return;
-
-  launch.threads_per_block = block.x * block.y * block.z;
-  const double total = double{1} * grid.x * grid.y * grid.z * launch.threads_per_block;
-  const Settings& settings = call.settings;
-  if (total > (settings.is_traced ? settings.most_traced_threads : settings.most_threads)) {
-    Fault("limit").with_text("limit", settings.is_traced ? "traced threads" : "threads").raise();
-  }
-  for (uint32_t number = 0; number < launch.threads_per_block; ++number) {
-    Thread& thread = threads[number];
-    thread.number = number, thread.index = index_of(number, block);
-    if (!thread.stack.bytes && !thread.stack.create(kThreadStackBytes)) {
-      Fault("limit").says("there is not enough memory for the threads' stacks").raise();
-    }
-  }
-
-  opbook_builtins.grid_size = grid, opbook_builtins.block_size = block;
-  dynamic_shared->bytes = config.shared_bytes;
-  ordering.begin_launch();
-  traffic.begin_launch();
-  const uint32_t blocks = grid.x * grid.y * grid.z;
-  for (uint32_t number = 0; number < blocks && !launch.is_refused; ++number) run_block(number);
-  if (settings.is_traced && !launch.is_refused) traffic.end_launch();
-  launch.kernel = "";
-  call.progress_at = call.steps;
-}
-
-// The rules that depend on the kernel are checked when its first thread gets here.
-void opbook_enter_kernel(const char* name, long most_threads, long, long) {
-  if (launch.is_accepted && call.thread) return;
-  const Caller caller = OPBOOK_CALLER;
-  if (!call.thread) {
-    Fault("launch").at(caller.outer()).says("`%s` is called without <<<...>>>", name).raise();
-  }
-  launch.kernel = name;
-  const void* kernel = _Unwind_FindEnclosingFunction(reinterpret_cast<void*>(caller.returns_to));
-  size_t most_dynamic_bytes = launch.allowed_shared_bytes = Gpu::kDefaultSharedBytes;
-  for (const SharedAllowance& allowance : allowances) {
-    if (allowance.kernel != kernel) continue;
-    most_dynamic_bytes = allowance.bytes;
-    launch.allowed_shared_bytes = call.settings.gpu.most_shared_bytes;
-  }
-  if (launch.threads_per_block > most_threads) {
+inline void check_resources(const Kernel& kernel) {
+  const auto allowance = allowances.find(kernel.address);
+  const bool has_opted_in = allowance != allowances.end();
+  const size_t dynamic = launch.config.shared_bytes, fixed = kernel.shared_bytes;
+  const size_t allowed = has_opted_in ? allowance->second : kDefaultSharedBytes;
+  launch.allowed_shared_bytes = has_opted_in ? model.max_shared_bytes : kDefaultSharedBytes;
+  if (launch.threads_per_block > kernel.max_threads) {
     refuse(cudaErrorInvalidValue, "the block has %llu threads, and __launch_bounds__ allows %llu",
-           launch.threads_per_block, most_threads);
-  } else if (launch.config.shared_bytes > most_dynamic_bytes) {
+           launch.threads_per_block, kernel.max_threads);
+  } else if (dynamic > allowed) {
     refuse(cudaErrorInvalidValue,
            "it asks for %llu bytes of shared memory, and may have %llu. cudaFuncSetAttribute can "
            "raise that to %llu",
-           launch.config.shared_bytes, most_dynamic_bytes, call.settings.gpu.most_shared_bytes);
-  }
-  launch.is_accepted = !launch.is_refused;
-  if (launch.is_refused) {
-    ready.clear();
-    pass_turn(&call.thread->saved);
+           dynamic, allowed, model.max_shared_bytes - std::min<size_t>(fixed, kDefaultSharedBytes));
+  } else if (dynamic && fixed + dynamic > launch.allowed_shared_bytes) {
+    refuse(cudaErrorInvalidValue,
+           "with its static arrays the block needs %llu bytes of shared memory, and may have %llu",
+           fixed + dynamic, launch.allowed_shared_bytes);
   }
 }
 
-void opbook_allow_shared_bytes(const void* kernel, size_t bytes) {
-  for (SharedAllowance& allowance : allowances) {
-    if (allowance.kernel == kernel) return void(allowance.bytes = bytes);
+inline void check_size() {
+  const Settings& settings = *launch.settings;
+  const double threads = double{1} * launch.blocks * launch.threads_per_block;
+  if (threads <= (launch.is_traced ? settings.max_traced_threads : settings.max_threads)) return;
+  Finding finding("limit");
+  if (is_in_call(launch.caller)) {
+    finding.kernel = "";
+    finding.with_text("limit", launch.is_traced ? "traced threads" : "threads").stop();
   }
-  allowances.push_back({kernel, bytes});
+  finding.at(launch.caller, nullptr)
+      .says(
+          "the launch has %.0f threads, and at most %lld can be checked. Use a smaller size, or "
+          "`opbook run --fast`, which has no checks",
+          threads, static_cast<long long>(settings.max_threads))
+      .stop();
 }
 
-cudaError_t opbook_last_error(bool clears, cudaError_t raised) {
-  const cudaError_t error = raised ? raised : call.last_error;
-  call.last_error = clears ? cudaSuccess : error;
-  return error;
+// The rules that depend on the kernel are checked when its first thread gets there.
+OPBOOK_COLD inline void accept(const char* name, const DynamicView* view, Caller caller) {
+  const Unit* unit = unit_of(caller);
+  launch.kernel = name, launch.view = view;
+  for (const Kernel& kernel : std::span(unit->kernels, unit->end_of_kernels)) {
+    if (caller.returns_to > kernel.begin && caller.returns_to <= kernel.end)
+      check_resources(kernel);
+  }
+  if (launch.is_over) abandon_launch();
+  launch.unit = unit;
+  if ((launch.is_fast = unit->is_fast)) return pool.open();
+  check_size();
 }
 
-const Gpu* opbook_gpu() { return &call.settings.gpu; }
+void opbook_enter_kernel(const char* name, const DynamicView* view) {
+  const Caller caller = OPBOOK_CALLER;
+  if (!here.block || here.thread) {
+    Finding("launch").at(caller.outer()).says("`%s` is called without <<<...>>>", name).stop();
+  }
+  if (!launch.unit) accept(name, view, caller);
+  here.thread = here.block->starting;
+  here.thread->kernel_frame = caller.frame;
+}
+
+// Stamps hold 32 bits of time, so long before those run out, all that has happened is forgotten.
+OPBOOK_COLD inline void restart_time() {
+  streams.wait_for_device(-1);
+  streams.forget_times();
+  for (const cudaEvent_t event : events) event->clock = {};
+  auto forget = [](Array& array) {
+    array.history = {}, array.transfers = {}, array.last_used = array.last_changed = 0;
+  };
+  memory.for_each(forget);
+  for (Array* array : registered) forget(*array);
+  ordering = {};
+}
+
+inline void begin_checks(Stream& stream) {
+  if (ordering.now >= 1u << 31) restart_time();
+  ordering.begin_launch();
+  launch_clock = streams.catch_up(stream);
+  oldest_unordered = std::min(ordering.launch_began, streams.first_unordered(launch_clock));
+  sites.clear();
+  shared_in_launch.clear();
+  second_write.reset();
+  if (launch.is_traced) traffic.begin_launch();
+}
+
+inline void run_checked_block(uint64_t number) {
+  pool.next_block.store(number + 1, std::memory_order_relaxed);
+  ordering.begin_block();
+  pace.progress_at = pace.steps;
+  for (Array* array : shared_in_launch) array->unwritten.reset(array->bytes);
+  run_block(number);
+  if (launch.is_traced) traffic.end_block();
+}
+
+// The host's memory means nothing to a GPU, and a __device__ variable's name nothing to the host.
+inline void check_argument(const volatile void* pointer, int number) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  const Array* array = memory.spans(address) ? memory.beside(address) : array_holding(address, 0);
+  if (!pointer || (array ? !array->is_only_a_name() : memory.spans(address))) return;
+  launch.has_host_pointer = true;
+  Finding("bad-pointer")
+      .at(launch.caller)
+      .says("passes a kernel %s as argument %d",
+            array ? "the host's address of a GPU's variable" : "a pointer to the host's memory",
+            number)
+      .report();
+}
+
+inline cudaError_t run_launch(const Request& request, const Config& config,
+                              void (*body)(const void*), const void* arguments,
+                              std::span<const volatile void* const> pointers) {
+  OPBOOK_TRY(sticky_error);
+  OPBOOK_STREAM(stream, config.stream);
+  if (stream->device != here.device) {
+    return request.fail(cudaErrorInvalidResourceHandle,
+                        "its stream is device %d's, and device %d is in use", stream->device,
+                        here.device);
+  }
+  const dim3 grid = config.grid, block = config.block;
+  const Settings& settings = settings_for(request.caller);
+  launch_request = &request;
+  launch = {.config = config,
+            .blocks = uint64_t{grid.x} * grid.y * grid.z,
+            .threads_per_block = block.x * block.y * block.z,
+            .body = body,
+            .arguments = arguments,
+            .caller = request.caller,
+            .line = line_of(request.caller),
+            .settings = &settings,
+            .device = here.device,
+            .is_traced = settings.is_traced != 0};
+  check_shape(grid, block);
+  if (launch.is_over) return launch.refusal;
+  for (size_t index = 0; index < pointers.size(); ++index)
+    check_argument(pointers[index], index + 1);
+
+  const bool is_watched = &settings == &program_settings;
+  if (is_watched) give_signal_stack(), watcher.begin_launch();
+  devices.show_variables_of(here.device);
+  begin_checks(*stream);
+  join_launch(first_block());
+  // The first block finds out which kernel this is, and so whether it is fast.
+  run_checked_block(0);
+  if (launch.is_fast) {
+    pool.work(), pool.close();
+  } else {
+    for (uint64_t number = 1; number < launch.blocks && !launch.is_over; ++number) {
+      run_checked_block(number);
+    }
+  }
+  if (launch.is_traced && !launch.is_over) traffic.end_launch();
+  here.block = nullptr;
+  if (is_watched) watcher.end_launch();
+  pace.progress_at = pace.steps;
+  if (launch.unit)
+    streams.add(*stream,
+                {ordering.launch_began, ordering.now, launch.line, launch.kernel, "kernel"});
+  return launch.refusal;
+}
+
+void opbook_launch(const Config& config, void (*body)(const void*), const void* arguments,
+                   const volatile void* const* pointers, int count) {
+  const Request request("a launch", OPBOOK_CALLER);
+  run_launch(request, config, body, arguments, {pointers, pointers + count});
+  opbook_discard_result();
+}
 
 }  // namespace opbook::sim

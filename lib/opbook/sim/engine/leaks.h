@@ -12,15 +12,15 @@ namespace opbook::sim {
 class Ledger {
  public:
   void add(void* data, size_t bytes, Caller caller) {
-    blocks_[reinterpret_cast<uintptr_t>(data)] = {bytes, caller, is_simulated() ? call_ : 0};
+    blocks_[reinterpret_cast<uintptr_t>(data)] = {bytes, caller, here.is_call_worker ? call_ : 0};
   }
   void remove(void* data) { blocks_.erase(reinterpret_cast<uintptr_t>(data)); }
 
   // A block stays if a static variable or an older block leads to it. Any word may be a pointer.
   void free_lost_blocks() {
-    std::vector<std::pair<uintptr_t, size_t>> to_search = {call.program->statics()};
+    std::vector<std::pair<uintptr_t, size_t>> to_search = {call.unit->statics()};
     for (const auto& [start, block] : blocks_) {
-      if (block.call != call_ && call.program->runs(block.caller)) {
+      if (block.call != call_ && call.unit->runs(block.caller)) {
         to_search.push_back({start, block.bytes});
       }
     }

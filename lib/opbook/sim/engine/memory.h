@@ -1,156 +1,159 @@
-// The simulated GPU's memory. Arrays lie far apart in one huge reservation, so a stray index lands
-// in empty space beside its own array, and never in the next one.
+// The simulated GPU's memory. Each array lies alone in a slot of one huge reservation, so a stray
+// index lands in empty space beside its own array, and never in the next one.
 #pragma once
 
-#include <cstring>
+#include <algorithm>
+#include <mutex>
 
-#include "fibers.h"
-#include "program.h"
-#include "text.h"
+#include "arrays.h"
 
 namespace opbook::sim {
 
-constexpr size_t kAlignment = 256;  // of cudaMalloc's addresses
-
-struct History;
-
-struct Array {
-  char* data = nullptr;
-  size_t bytes = 0;
-  const char* name = "";
-  Space space = Space::global;
-  Layout layout = {};
-  bool host_may_touch = false;
-  uintptr_t lowest = UINTPTR_MAX, highest = 0;  // of the addresses that the host has touched
-  Caller declared_by = {};                      // for a variable of a program
-  Place allocated_at = 0;                       // for cudaMalloc's memory
-  void* original = nullptr;                     // for a copy of tensors: where they are,
-  int tensors = -1;                             // and Python's number for them
-
-  // What the race check remembers of each `granule` bytes, once a kernel has used the array.
-  History* history = nullptr;
-  size_t granule = 0;
-  uint32_t used_in_launch = 0, number_in_launch = 0;
-
-  bool holds(uintptr_t address, size_t size) const {
-    return size <= bytes && address - reinterpret_cast<uintptr_t>(data) <= bytes - size;
-  }
-
-  __attribute__((noinline)) void describe(Text& json) const {
-    json.add("{");
-    json.member("name", name);
-    json.number("space", static_cast<int>(space));
-    json.number("bytes", bytes);
-    json.number("skew", reinterpret_cast<uintptr_t>(data) % kAlignment);
-    json.number("element_bytes", layout.element_bytes);
-    json.number("allocated_at", allocated_at);
-    json.number("tensors", tensors);
-    json.add("\"shape\":[");
-    for (int axis = 0; axis < layout.rank; ++axis) json.add("%zu,", layout.shape[axis]);
-    json.close("]},");
-  }
-};
-
-// The first quarter is for variables, which live as long as the process and take a zone each. The
-// rest is for the buffers of one call: tensors, and cudaMalloc's memory.
 class Memory {
  public:
-  static constexpr int kMostBuffers = 120;
-
   // 16 TiB where the system allows it. In less, a far index may be blamed on the wrong array.
   bool create() {
-    for (zone_shift_ = 26; zone_shift_ >= 18; --zone_shift_) {
-      if ((start_ = reserve(bytes_ = kZones << zone_shift_))) return true;
-    }
-    bytes_ = 0;
-    return false;
+    int less = 0;
+    while (less <= 8 && !(start_ = reserve(kBytes >> less))) ++less;
+    if (!start_) return false;
+    bytes_ = kBytes >> less;
+    // The more arrays there are, the smaller the slots that they must share out.
+    tiers_[0] = {start_, 37 - less, 96};
+    tiers_[1] = {tiers_[0].end(), 28 - less / 2, size_t{12288} >> (less - less / 2)};
+    tiers_[2] = {tiers_[1].end(), 18, size_t{1} << (22 - less)};
+    for (Tier& tier : tiers_) tier.arrays = Zeros<Array*>(tier.slots);
+    return true;
   }
 
-  bool spans(uintptr_t address) const { return offset_of(address) < bytes_; }
-  Array* owner(uintptr_t address) const { return owners_[offset_of(address) >> zone_shift_]; }
-
-  // A library's initializers may call this while another library is being simulated.
-  Array* add_variable(size_t bytes) {
-    const size_t zones = zones_for(bytes) + 1;
-    const size_t zone = __atomic_fetch_add(&next_variable_, zones, __ATOMIC_RELAXED);
-    return zone + zones < kZones / 4 ? open(zone, 0, bytes) : nullptr;
+  bool spans(uintptr_t address) const {
+    return address - reinterpret_cast<uintptr_t>(start_) < bytes_;
   }
 
-  // `skew` is how far past an aligned address the buffer starts. Slots are used in turn, so that a
-  // pointer that outlives its buffer finds nothing.
-  Array* add_buffer(size_t bytes, size_t skew = 0) {
-    if (zones_for(skew + bytes) >= kBufferZones) return nullptr;
-    for (int tries = 0; tries < kMostBuffers; ++tries) {
-      const int slot = next_buffer_++ % kMostBuffers;
-      if (!buffers[slot]) {
-        return buffers[slot] = open(kZones / 4 + (slot + 1) * kBufferZones, skew, bytes);
-      }
-    }
-    return nullptr;
-  }
-
-  void remove_buffer(int slot, bool stays_mapped = false) {
-    Array* array = buffers[slot];
-    const size_t zone = offset_of(reinterpret_cast<uintptr_t>(array->data)) >> zone_shift_;
-    const size_t zones = zones_for(kAlignment + array->bytes);
-    for (size_t index = 0; index < zones; ++index) owners_[zone + index] = nullptr;
-    std::free(array->history);
-    buffers[slot] = nullptr;
-    if (stays_mapped) return;
-    reserve(zones << zone_shift_, start_ + (zone << zone_shift_));
-    delete array;
-  }
-
-  // The array that a stray address was meant to be in, or null. An unsigned index of -1 lands 2^32
-  // elements away, so that distance counts as none.
-  const Array* nearest(uintptr_t address, const Program& program, const Array* dynamic) const {
+  // The array in this address's slot, which may have been freed.
+  Array* beside(uintptr_t address) const {
     if (!spans(address)) return nullptr;
-    const Array* best = nullptr;
-    uint64_t least = kBufferZones << zone_shift_ >> 1;
-    auto consider = [&](const Array* array) {
-      const int64_t offset = address - reinterpret_cast<uintptr_t>(array->data);
-      for (const int64_t element : {0, 1, 2, 4, 8, 16}) {
-        const int64_t from_start = offset - (element << 32);
-        const int64_t past_end = from_start - static_cast<int64_t>(array->bytes);
-        const uint64_t distance = from_start < 0 ? -from_start : past_end < 0 ? 0 : past_end;
-        const bool could_wrap = element == 0 || (from_start < 0 && distance < 1 << 20);
-        if (could_wrap && distance < least) least = distance, best = array;
-      }
-    };
-    for (const Array* array : buffers) {
-      if (array) consider(array);
-    }
-    for (size_t zone = 0; zone < next_variable_ && zone < kZones / 4; ++zone) {
-      const Array* array = owners_[zone];
-      if (array && (array == dynamic || program.runs(array->declared_by))) consider(array);
-    }
-    return best;
+    const auto* at = reinterpret_cast<const char*>(address);
+    const Tier& tier = tiers_[(at >= tiers_[1].start) + (at >= tiers_[2].start)];
+    return tier.arrays[(at - tier.start) >> tier.shift];
   }
 
-  Array* buffers[kMostBuffers] = {};
-
- private:
-  static constexpr size_t kZones = 1 << 18, kBufferZones = 1536;
-
-  size_t offset_of(uintptr_t address) const {
-    return address - reinterpret_cast<uintptr_t>(start_);
+  // The array that a stray address was meant to be in. An unsigned index of -1 lands 2^32 elements
+  // away, which may be in another slot.
+  Array* meant_by(uintptr_t address) const {
+    for (const uintptr_t element : {1, 2, 4, 8, 16}) {
+      const uintptr_t unwrapped = address - (element << 32);
+      Array* array = beside(unwrapped);
+      if (array && array->is_live && array->start() - unwrapped - 1 < 1 << 20) return array;
+    }
+    return beside(address);
   }
-  size_t zones_for(size_t bytes) const { return (bytes >> zone_shift_) + 1; }
 
-  Array* open(size_t zone, size_t skew, size_t bytes) {
-    char* address = start_ + (zone << zone_shift_);
-    if (!make_usable(address, skew + bytes)) return nullptr;
-    auto* array = new Array{address + skew, bytes};
-    for (size_t index = 0; index < zones_for(skew + bytes); ++index) owners_[zone + index] = array;
+  // It starts as zeros, `skew` bytes past an aligned address. Slots are used in turn, so that a
+  // pointer that outlives its array finds that array's remains.
+  Array* allocate(size_t bytes, Origin origin, size_t skew = 0) {
+    const std::lock_guard lock(mutex_);
+    Tier* tier = choose_tier(bytes + skew, origin);
+    if (!tier) return nullptr;
+    const size_t in_use = std::min(tier->slots, std::max<size_t>(4096, 2 * tier->live));
+    do tier->latest = (tier->latest + 1) % in_use;
+    while (tier->arrays[tier->latest] && tier->arrays[tier->latest]->is_live);
+
+    char* data = tier->start + (tier->latest << tier->shift) + tier->margin() + skew;
+    const auto [first, size] = pages_around(data, bytes);
+    if (!make_usable(first, size)) return nullptr;
+    prefer_huge_pages(first, size);
+    // An Array is never deleted, so a stale pointer to one is safe to look through.
+    Array*& array = tier->arrays[tier->latest];
+    if (!array) array = new Array;
+    *array = {};
+    array->data = data, array->bytes = bytes, array->origin = origin, array->is_live = true;
+    ++tier->live, tier->used = std::max(tier->used, tier->latest + 1);
     return array;
   }
 
+  void release(Array& array, bool stays_mapped = false) {
+    const std::lock_guard lock(mutex_);
+    array.is_live = false;
+    array.history = {}, array.unwritten = {}, array.transfers = {};
+    --tiers_[(array.data >= tiers_[1].start) + (array.data >= tiers_[2].start)].live;
+    const auto [first, size] = pages_around(array.data, array.bytes);
+    if (!stays_mapped) reserve(size, first);
+  }
+
+  // Lets a stray access go through harmlessly, unless there have been too many.
+  bool open_stray(uintptr_t address, size_t size) {
+    constexpr size_t kMaxStrayBytes = size_t{1} << 30;
+    const uintptr_t first = address / kPage * kPage;
+    if (!spans(address) || size > kMaxStrayBytes || !spans(address + size + kPage)) return false;
+    if (first == latest_stray_ && address + size <= first + kPage) return true;
+    const size_t bytes = (address + size - first + kPage - 1) / kPage * kPage;
+    if (!make_usable(reinterpret_cast<char*>(first), bytes)) return false;
+    latest_stray_ = first;
+    return true;
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    for (const Tier& tier : tiers_) {
+      for (size_t slot = 0; slot < tier.used; ++slot) {
+        if (Array* array = tier.arrays[slot]; array && array->is_live) visit(*array);
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kBytes = size_t{1} << 44, kPage = 64 << 10;
+
+  struct Tier {
+    char* start;
+    int shift;
+    size_t slots, live = 0, used = 0, latest = 0;
+    Zeros<Array*> arrays = {};
+
+    char* end() const { return start + (slots << shift); }
+    size_t margin() const { return size_t{1} << (shift - 2); }  // below the array, and above it
+  };
+
+  Tier* choose_tier(size_t bytes, Origin origin) {
+    // Half of each tier is kept for arrays that fit no smaller slot. Variables are never freed.
+    const bool is_modest = origin == Origin::variable || origin == Origin::kernel_heap;
+    Tier* chosen = nullptr;
+    for (Tier& tier : tiers_) {
+      if (bytes > 2 * tier.margin() || tier.live == tier.slots) continue;
+      chosen = &tier;
+      if (tier.live < tier.slots / 2 && !(is_modest && &tier == tiers_)) break;
+    }
+    return chosen;
+  }
+
+  // With some room on each side, as a GPU has. The smallest slots are opened whole, so that their
+  // mappings join up: a process may have only so many.
+  std::pair<char*, size_t> pages_around(char* data, size_t bytes) {
+    latest_stray_ = 0;
+    char* first = start_ + (data - start_) / kPage * kPage - kPage;
+    if (data >= tiers_[2].start) return {first, size_t{1} << tiers_[2].shift};
+    return {first, (bytes / kPage + 4) * kPage};
+  }
+
   char* start_ = nullptr;
-  size_t bytes_ = 0, next_variable_ = kBufferZones;  // with room below for a negative index
-  unsigned zone_shift_ = 0, next_buffer_ = 0;
-  Array* owners_[kZones] = {};
+  size_t bytes_ = 0;
+  uintptr_t latest_stray_ = 0;
+  Tier tiers_[3] = {};
+  std::mutex mutex_;
 };
 
-inline Memory memory;
+// The engine's globals are never destroyed, since a program's threads may outlive `main`.
+inline Memory& memory = *new Memory;
+
+// The host's own memory that cudaHostRegister has opened to kernels.
+inline std::vector<Array*>& registered = *new std::vector<Array*>;
+
+inline Array* array_holding(uintptr_t address, size_t size) {
+  if (Array* array = memory.beside(address)) return array->holds(address, size) ? array : nullptr;
+  for (Array* array : registered) {
+    if (array->holds(address, size)) return array;
+  }
+  return nullptr;
+}
 
 }  // namespace opbook::sim

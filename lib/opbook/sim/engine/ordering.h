@@ -1,37 +1,36 @@
-// Which earlier accesses a thread can rely on. Threads run one at a time here, but two accesses are
-// ordered only if a GPU would have to order them too.
+// Which earlier accesses of its launch a thread can rely on. Threads run one at a time here, but
+// two accesses are ordered only if a GPU would have to order them too.
 #pragma once
 
-#include "fault.h"
+#include "reporting.h"
 
 namespace opbook::sim {
 
-// Advances at each synchronization. What was done at an earlier time than `t` is "before t".
-using Time = uint32_t;
-
 class Ordering {
  public:
-  Time now = 0, launch_began = 0, block_began = 0;
+  Time now = 0, launch_began = 0, block_began = 0, barrier = 0;
 
-  void begin_call() {
-    now = last_fence_ = last_atomic_ = atomic_before_barrier_ = 0;
-    std::memset(fenced_in_block_, 0, sizeof fenced_in_block_);
-    for (uint32_t number = 0; number < most_threads_used_; ++number) known_[number] = {};
-    most_threads_used_ = 0;
+  Time tick() {
+    if (++now == 0) Finding("limit").says("the launch synchronizes more than 2^31 times").stop();
+    return now;
   }
 
   void begin_launch() {
     launch_began = tick();
+    blocks_began_.clear();
     fenced_threads_.clear();
     fenced_blocks_.clear();
-    if (launch.threads_per_block > most_threads_used_)
-      most_threads_used_ = launch.threads_per_block;
   }
 
-  void begin_block() { block_began = barrier_ = tick(); }
+  void begin_block() { blocks_began_.push_back(block_began = barrier = tick()); }
+
+  // The thread that left this stamp in the current launch, counted over the grid.
+  int64_t thread_of(Stamp stamp) const {
+    return block_of(stamp) * launch.threads_per_block + stamp.thread();
+  }
 
   void pass_barrier() {
-    barrier_ = tick();
+    barrier = tick();
     if (last_atomic_ > block_began) atomic_before_barrier_ = last_atomic_;
   }
 
@@ -55,15 +54,16 @@ class Ordering {
     Knowledge& own = known_[thread.number];
     own.lanes[thread.lane()] = tick();
     const uint32_t first = thread.number - thread.lane();
+    const size_t first_thread = here.block->number * launch.threads_per_block;
     if (reaches_other_blocks) {
-      fenced_threads_.resize(launch.first_thread + launch.threads_per_block + kWarp);
-      fenced_blocks_.resize(launch.first_thread / launch.threads_per_block + 1);
-      fenced_blocks_.back() = barrier_;
+      fenced_threads_.resize(first_thread + launch.threads_per_block + kWarp);
+      fenced_blocks_.resize(here.block->number + 1);
+      fenced_blocks_.back() = barrier;
     }
     for (int lane = 0; lane < kWarp; ++lane) {
       raise_to(fenced_in_block_[first + lane], own.lanes[lane]);
       if (reaches_other_blocks) {
-        raise_to(fenced_threads_[launch.first_thread + first + lane], own.lanes[lane]);
+        raise_to(fenced_threads_[first_thread + first + lane], own.lanes[lane]);
       }
     }
     last_fence_ = now;
@@ -73,22 +73,25 @@ class Ordering {
     if (last_fence_ > launch_began) known_[thread.number].atomic = last_atomic_ = tick();
   }
 
-  // Whether `thread` can rely on what `other`, counted over the grid, did at `time`. The atomic
-  // that announces a fence comes after it, and is published along with it.
-  bool follows(const Thread& thread, uint32_t other, Time time, bool was_atomic) const {
+  // Whether `thread` can rely on an access of this launch. The atomic that announces a fence comes
+  // after it, and is published along with it.
+  bool follows(const Thread& thread, Stamp earlier) const {
     const Knowledge& own = known_[thread.number];
-    const uint32_t number = other - launch.first_thread;
+    const uint32_t number = earlier.thread();
+    const Time time = earlier.time();
+    const bool was_atomic = earlier.kind() > Kind::write;
     const bool is_in_block = time >= block_began;
     if (is_in_block) {
-      if (number == thread.number || time < barrier_) return true;
+      if (number == thread.number || time < barrier) return true;
       if (number / kWarp == thread.number / kWarp && time < own.lanes[number % kWarp]) return true;
     }
     const Time atomic = own.atomic > atomic_before_barrier_ ? own.atomic : atomic_before_barrier_;
     if (atomic <= block_began || time >= atomic) return false;
     if (is_in_block) return (was_atomic ? block_began : time) < fenced_in_block_[number];
-    const uint32_t block = other / launch.threads_per_block;
+    const size_t block = block_of(earlier);
     return block < fenced_blocks_.size() &&
-           (time < fenced_blocks_[block] || (was_atomic ? 0 : time) < fenced_threads_[other]);
+           (time < fenced_blocks_[block] ||
+            (was_atomic ? 0 : time) < fenced_threads_[thread_of(earlier)]);
   }
 
  private:
@@ -100,16 +103,15 @@ class Ordering {
 
   static void raise_to(Time& time, Time other) { time = other > time ? other : time; }
 
-  Time tick() {
-    if (++now == 0) Fault("limit").says("the call synchronizes more than 2^32 times").raise();
-    return now;
+  size_t block_of(Stamp stamp) const {
+    const auto after = std::upper_bound(blocks_began_.begin(), blocks_began_.end(), stamp.time());
+    return after - blocks_began_.begin() - 1;
   }
 
-  Time barrier_ = 0, last_fence_ = 0, last_atomic_ = 0, atomic_before_barrier_ = 0;
-  uint32_t most_threads_used_ = 0;
-  Knowledge known_[Gpu::kMostThreads] = {};
-  Time fenced_in_block_[Gpu::kMostThreads] = {};
-  std::vector<Time> fenced_threads_, fenced_blocks_;
+  Time last_fence_ = 0, last_atomic_ = 0, atomic_before_barrier_ = 0;
+  Knowledge known_[kMaxThreads] = {};
+  Time fenced_in_block_[kMaxThreads] = {};
+  std::vector<Time> blocks_began_, fenced_threads_, fenced_blocks_;
 };
 
 inline Ordering& ordering = *new Ordering;

@@ -2,11 +2,19 @@
 // and then the first in the source, which is the loop's head and not a line of its body.
 #pragma once
 
+#include <optional>
 #include <tuple>
 
-#include "fault.h"
+#include "reporting.h"
 
 namespace opbook::sim {
+
+inline Finding& at_loop_head(Finding& finding) {
+  const Line*& inner = finding.trail[0];
+  if (inner && finding.culprit.line == inner) finding.culprit.line = inner->loop_head;
+  if (inner) inner = inner->loop_head;
+  return finding;
+}
 
 class Runaway {
  public:
@@ -14,34 +22,37 @@ class Runaway {
 
   uint64_t watched_steps = 0;
 
+  void reset() { watched_steps = 0, depth_ = UINT32_MAX, suspect_.reset(); }
+
   OPBOOK_COLD void watch(Caller caller) {
     ++watched_steps;
-    uint32_t depth = call.thread ? kDepthOfKernels : 0;
-    for (Caller link = caller; call.program->runs(link) && depth <= depth_; link = link.outer()) {
+    uint32_t depth = here.thread ? kDepthOfKernels : 0;
+    const Line* inner = nullptr;
+    const Unit* unit = launch.unit;
+    for (Caller link = caller; depth <= depth_ && (unit = unit_of(link, unit));
+         link = link.outer()) {
       ++depth;
+      if (!inner) inner = unit->line_at(link);
+      if (link.frame == last_frame(here.thread)) break;
     }
-    if (depth > depth_) return;
-    const Place inner = call.program->place_of(caller, false);
     if (!inner || std::tie(depth, inner) >= std::tie(depth_, inner_)) return;
-    depth_ = depth, inner_ = inner, place_ = call.program->place_of(caller);
-    kernel_ = call.thread ? launch.kernel : "";
-    thread_ = call.thread ? int64_t{launch.first_thread} + call.thread->number : -1;
+    depth_ = depth, inner_ = inner;
+    suspect_ = Finding("runaway").at(caller);
   }
 
-  [[noreturn]] OPBOOK_COLD void report() const {
-    launch.kernel = kernel_;
-    Fault fault("runaway");
-    if (!call.is_overdue) fault.with_text("limit", "steps");
-    fault.at(inner_, place_, thread_).raise();
+  [[noreturn]] OPBOOK_COLD void report(Caller caller) {
+    Finding finding = suspect_ ? *suspect_ : Finding("runaway").at(caller);
+    if (!call.is_overdue) finding.with_text("limit", "steps");
+    reset();
+    at_loop_head(finding).stop(cudaErrorLaunchTimeout);
   }
 
  private:
   static constexpr uint32_t kDepthOfKernels = 1 << 24;  // a host's loop around them comes first
 
   uint32_t depth_ = UINT32_MAX;
-  Place inner_ = 0, place_ = 0;
-  const char* kernel_ = launch.kernel;
-  int64_t thread_ = -1;
+  const Line* inner_ = nullptr;
+  std::optional<Finding> suspect_;
 };
 
 inline Runaway runaway;

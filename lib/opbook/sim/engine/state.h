@@ -1,29 +1,22 @@
-// What is running: one call from Python, its current launch, and the threads of one block.
+// What is running: a launch, the block on each system thread, and perhaps a call from Python.
 #pragma once
 
-#include <opbook/sim/calls.h>
+#include <pthread.h>
 
 #include "fibers.h"
 #include "memory.h"
-#include "program.h"
-#include "text.h"
 
+// builtins.cpp defines these.
 extern "C" {
-__attribute__((visibility("default"))) opbook::sim::Builtins opbook_builtins;
+#define OPBOOK_THREAD_LOCAL __attribute__((tls_model("initial-exec"))) __thread
+extern OPBOOK_THREAD_LOCAL uint3 threadIdx, blockIdx;
+extern OPBOOK_THREAD_LOCAL dim3 blockDim, gridDim;
 }
 
 namespace opbook::sim {
 
-constexpr int kWarp = Gpu::kWarp;
-
-// Mirrored by `Settings` in runtime.py, which explains the limits.
-struct Settings {
-  Gpu gpu;
-  int64_t most_threads, most_elements, most_steps, most_printed_bytes;
-  int64_t is_traced, most_traced_threads, most_accesses;
-};
-
-struct Thread {
+// One thread of a kernel.
+struct alignas(64) Thread {
   enum class State : uint8_t {
     ready,
     at_barrier,
@@ -33,66 +26,194 @@ struct Thread {
     finished,  // at the kernel's closing brace
   };
 
+  void* saved;  // its stack pointer, while another thread runs
   Stack stack;
-  void* saved;      // null until it has started
-  uint32_t number;  // in its block
   uint3 index;
+  uint32_t number;  // in its block
   State state;
+  const uintptr_t* kernel_frame;
 
   // Where it waits, and with what.
   Caller caller;
-  uint64_t path;
+  uint64_t path, value;
   Collective collective;
   uint32_t mask;
   int source_lane;
-  uint64_t value, result;
+  const void* given;
+  void* received;
+  size_t bytes;
+
+  int64_t cycles;
 
   int lane() const { return number % kWarp; }
+  bool has_exited() const { return state >= State::returned; }
+};
+
+class Queue {
+ public:
+  bool is_empty() const { return head_ == tail_; }
+  void clear() { head_ = tail_ = 0; }
+  Thread* pop() { return is_empty() ? nullptr : ring_[head_++ % kMaxThreads]; }
+  const Thread* peek(uint32_t ahead) const { return ring_[(head_ + ahead) % kMaxThreads]; }
+  void push(Thread& thread) {
+    thread.state = Thread::State::ready;
+    ring_[tail_++ % kMaxThreads] = &thread;
+  }
+
+ private:
+  uint32_t head_ = 0, tail_ = 0;
+  Thread* ring_[kMaxThreads] = {};
+};
+
+struct Warp {
+  uint32_t gone, waiting;  // masks of lanes
+};
+
+// The room to run one block at a time.
+struct Block {
+  uint64_t number = 0;  // in the grid
+  uint32_t started = 0, exited = 0, stacks_in_use = 0, barriers_passed = 0;
+  void* scheduler = nullptr;  // where the system thread waits while no thread can run
+  Thread* starting = nullptr;
+  Votes votes = {};  // of the barrier that was passed last
+  int yes_votes = 0;
+  bool has_stalled = false;
+  Array* dynamic_shared = nullptr;
+  Queue ready;
+  Warp warps[kMaxThreads / kWarp] = {};
+  Thread threads[kMaxThreads] = {};
+  Stack stacks[kMaxThreads] = {};
+};
+
+struct Finding;
+
+// What each system thread has of its own.
+struct Here {
+  Stack stack;     // the engine's stack that is in use, if any
+  Thread* thread;  // null in host code
+  Block* block;    // null outside a launch
+  Finding* failure;
+  cudaError_t last_error;
+  int device, lock_depth, signal_depth;
+  uint32_t atomics;
+  bool has_just_failed, is_call_worker, has_signal_stack;
+};
+inline OPBOOK_THREAD_LOCAL Here here;
+
+// Mirrored by `Settings` in runtime.py. limits.py explains them.
+struct Settings {
+  int64_t max_threads, max_bytes, max_steps, max_printed_bytes;
+  int64_t goes_on, is_traced, max_traced_threads, max_accesses;
+  int64_t multiprocessors, max_shared_bytes;
 };
 
 struct Launch {
   const char* kernel = "";
   Config config{{}, {}};
-  uint32_t number = 0;
-  uint32_t threads_per_block = 0, first_thread = 0;  // the current block's, counted over the grid
-  uint32_t barriers_passed = 0;                      // by the current block
-  size_t static_shared_bytes = 0, allowed_shared_bytes = 0;
+  uint64_t blocks = 0;
+  uint32_t threads_per_block = 0;
   void (*body)(const void*) = nullptr;
   const void* arguments = nullptr;
-  size_t argument_bytes = 0;
+  Caller caller = {};
+  const Line* line = nullptr;
+  const Settings* settings = nullptr;
+  int device = 0;
+  bool is_traced = false, has_host_pointer = false;
+
+  // Known once the first thread has entered the kernel.
+  const Unit* unit = nullptr;
   const DynamicView* view = nullptr;
-  bool is_accepted = false, is_refused = false;
+  size_t static_shared_bytes = 0, allowed_shared_bytes = 0;
+  bool is_fast = false;
+  cudaError_t refusal = cudaSuccess;
+  volatile bool is_over = false;  // refused, or ended by a fault
 };
+inline Launch launch;
 
+// A call from Python runs its host code on a worker, so that a fault can leave it at any point.
 struct Call {
-  Program* program = nullptr;
+  uint64_t number = 0;
+  const Unit* unit = nullptr;  // null between calls
   Settings settings = {};
-  Stack stack;               // the one in use, or none between calls
-  Thread* thread = nullptr;  // null in host code
-  void* host = nullptr;      // where host code waits for its launch
-  void* outside = nullptr;   // where the worker waits for the call's end
-  int64_t elements = 0;      // in all buffers
-  cudaError_t last_error = cudaSuccess;
-  bool is_in_atomic = false;
-
-  // A step is one basic block.
-  uint64_t steps = 0, next_check = 0, progress_at = 0, resumed_at = 0;
-  uint64_t host_progress = 0;  // how often host code has gone farther into an array
-
+  void* outside = nullptr;  // where the worker waits for the call's end
+  size_t bytes = 0;         // of its tensors and allocations
   // Other system threads touch these.
   volatile bool is_cancelled = false, is_overdue = false, has_own_threads = false;
-  bool has_fault = false;
+};
+inline Call call;
+
+// Checked code takes a step in each basic block. One system thread at a time counts them.
+struct Pace {
+  uint64_t steps, next_check;  // assembly.py knows that these two come first
+  uint64_t progress_at, resumed_at;
+  uint64_t host_progress;  // how often host code has gone farther into an array
+};
+extern "C" {
+__attribute__((visibility("default"))) Pace opbook_pace;
+}
+inline Pace& pace = opbook_pace;
+
+// Whether this code runs for a call from Python, on its worker or on a thread that it has started.
+inline bool is_in_call(Caller caller) {
+  return here.is_call_worker || (call.unit && call.unit->runs(caller));
+}
+
+// One runtime call or launch runs at a time.
+class GpuLock {
+ public:
+  GpuLock() {
+    if (!here.lock_depth++) pthread_mutex_lock(&mutex_);
+  }
+  ~GpuLock() {
+    if (!--here.lock_depth) pthread_mutex_unlock(&mutex_);
+  }
+  // For a thread that leaves its stack without unwinding it.
+  static void drop() {
+    if (std::exchange(here.lock_depth, 0)) pthread_mutex_unlock(&mutex_);
+  }
+
+ private:
+  static inline pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
 };
 
-inline Call call;
-inline Launch launch;
-inline Thread threads[Gpu::kMostThreads];
-inline Stack host_stack;
-inline Array* dynamic_shared;
-inline Text printed;
+inline const uintptr_t* last_frame(const Thread* thread) {
+  return thread ? thread->kernel_frame : nullptr;
+}
 
-// False for a library's initializers, and for system threads that checked C++ has started.
-inline bool is_simulated() { return call.stack.holds(__builtin_frame_address(0)); }
+// The line that a fault here is given: the first that takes blame, or else the innermost.
+inline const Line* line_of(Caller caller, const Thread* thread = here.thread) {
+  const Line* found = nullptr;
+  follow_callers(caller, last_frame(thread), launch.unit, [&](const Line* line) {
+    if (line->is_blamed || !found) found = line;
+    return !line->is_blamed;
+  });
+  return found;
+}
+
+inline bool is_outermost(Caller caller) {
+  return caller.frame == here.thread->kernel_frame || !here.stack.holds(caller.frame);
+}
+
+// Equal for two threads that are at one instruction, and came there through the same calls.
+inline uint64_t path_to(Caller caller) {
+  for (uint64_t hash = 0;; caller = caller.outer()) {
+    hash = (hash ^ hash >> 29 ^ caller.returns_to) * 0x9e3779b97f4a7c15;
+    if (is_outermost(caller)) return hash;
+  }
+}
+
+// Dynamic shared memory has the name and the type of its latest declaration.
+inline ArrayFacts facts_of(const Array& array) {
+  ArrayFacts facts = array;
+  if (here.block && &array == here.block->dynamic_shared && launch.view) {
+    facts.name = launch.view->name, facts.layout.element_bytes = launch.view->element_bytes;
+  }
+  return facts;
+}
+
+inline int64_t number_in_grid(const Thread& thread) {
+  return here.block->number * launch.threads_per_block + thread.number;
+}
 
 inline uint3 index_of(uint64_t number, dim3 size) {
   return {static_cast<unsigned>(number % size.x), static_cast<unsigned>(number / size.x % size.y),

@@ -11,8 +11,8 @@ namespace opbook::sim {
 
 class Text {
  public:
-  // With room for any fault, so that a signal handler need not allocate.
-  Text() : capacity_(16 << 10), data_(static_cast<char*>(std::calloc(capacity_, 1))) {}
+  // With room for any finding, so that a signal handler need not allocate.
+  Text() : capacity_(64 << 10), data_(static_cast<char*>(std::calloc(capacity_, 1))) {}
 
   const char* data() const { return data_; }
   size_t size() const { return size_; }

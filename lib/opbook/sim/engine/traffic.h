@@ -6,13 +6,13 @@
 // have jumped back to a loop's start wait there for those that will follow.
 #pragma once
 
-#include "fault.h"
+#include "reporting.h"
 
 namespace opbook::sim {
 
 // In the order of `_COLUMNS` in tracing.py. `cost` is its request's sectors, or its bank conflicts.
 struct Access {
-  int32_t thread, place, array, offset, size, kind, phase, request, cost;
+  int32_t thread, line, array, offset, size, kind, phase, request, cost;
 };
 
 class Traffic {
@@ -38,7 +38,7 @@ class Traffic {
   }
 
   __attribute__((noinline)) void log_step(Caller caller) {
-    ++efforts_[call.thread->number].steps;
+    ++efforts_[here.thread->number].steps;
     log({position_of(caller)});
   }
 
@@ -56,31 +56,33 @@ class Traffic {
   }
 
   // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, and any other struct in pieces.
-  __attribute__((noinline)) void log_access(const Array& array, size_t offset, size_t size,
-                                            Kind kind, Caller caller, Place place) {
+  __attribute__((noinline)) void log_access(Array& array, size_t offset, size_t size, Kind kind,
+                                            Caller caller, const Line* line) {
     const size_t bits = size | 16 | reinterpret_cast<uintptr_t>(array.data + offset);
     const uint8_t piece = bits & -bits;
-    if (array.number_in_launch == arrays_.size()) arrays_.push_back(&array);
+    if (array.number_in_launch == UINT32_MAX) {
+      array.number_in_launch = arrays_.size();
+      arrays_.push_back(&array);
+    }
     for (size_t done = 0; done < size; done += piece) {
-      if (++touched_ > call.settings.most_accesses) refuse();
-      ++efforts_[call.thread->number].depth;
+      if (++touched_ > call.settings.max_accesses) refuse();
+      ++efforts_[here.thread->number].depth;
       log({position_of(caller), static_cast<uint32_t>(offset + done),
-           static_cast<uint16_t>(array.number_in_launch), place, piece, kind});
+           static_cast<int32_t>(line ? line->number : 0),
+           static_cast<uint16_t>(array.number_in_launch), piece, kind});
     }
   }
 
   // Checked C++ has no warps. `array` is Python's number for a buffer, or -1 for other memory.
   __attribute__((noinline)) void log_host_access(uintptr_t address, size_t size, Kind kind) {
-    if (++touched_ > call.settings.most_accesses) refuse();
-    const Array* array = memory.spans(address) ? memory.owner(address) : nullptr;
+    if (++touched_ > call.settings.max_accesses) refuse();
+    const Array* array = memory.beside(address);
     if (array) address -= reinterpret_cast<uintptr_t>(array->data);
     accesses.push_back({.array = array ? array->tensors : -1,
                         .offset = static_cast<int32_t>(address),
                         .size = static_cast<int32_t>(size),
                         .kind = static_cast<int32_t>(kind)});
   }
-
-  uint32_t arrays_seen() const { return arrays_.size(); }
 
   __attribute__((noinline)) void end_phase() {
     for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) replay_warp(first);
@@ -95,7 +97,7 @@ class Traffic {
       raise_to(max_.depth, effort->depth);
       raise_to(max_.steps, effort->steps);
       raise_to(max_.shuffles, effort->shuffles);
-      raise_to(max_.syncs, effort->syncs + launch.barriers_passed);
+      raise_to(max_.syncs, effort->syncs + here.block->barriers_passed);
       *effort = {};
     }
   }
@@ -113,18 +115,18 @@ class Traffic {
     launches.number("max_syncs", max_.syncs);
     launches.number("accesses_so_far", accesses.size());
     launches.add("\"arrays\":[");
-    for (const Array* array : arrays_) array->describe(launches);
+    for (const Array* array : arrays_) facts_of(*array).describe(launches);
     launches.close("]}\n");
   }
 
  private:
   static constexpr size_t kSectorBytes = 32, kBanks = 32, kBankBytes = 4;
-  static constexpr int64_t kMostLogged = 1 << 24;
+  static constexpr int64_t kMaxLogged = 1 << 24;
 
   struct Event {
     uint32_t position, offset;
+    int32_t line;
     uint16_t array;
-    Place place;
     uint8_t size;  // 0 for a step
     Kind kind;
   };
@@ -139,23 +141,28 @@ class Traffic {
     int64_t depth, steps, shuffles, syncs;
   };
 
+  static int64_t first_thread() { return number_in_grid(here.block->threads[0]); }
+
   static void raise_to(int64_t& value, int64_t other) { value = other > value ? other : value; }
 
   [[noreturn]] OPBOOK_COLD static void refuse() {
-    Fault("limit").with_text("limit", "accesses").raise();
+    Finding("limit").with_text("limit", "accesses").stop();
   }
 
   void log(const Event& event) {
-    if (++logged_ > kMostLogged) Fault("limit").with_text("limit", "logged").raise();
-    logs_[call.thread->number].push_back(event);
+    if (++logged_ > kMaxLogged) Finding("limit").with_text("limit", "logged").stop();
+    logs_[here.thread->number].push_back(event);
   }
 
   // A number for the chain of calls that leads to `caller`.
   __attribute__((noinline)) uint32_t position_of(Caller caller) {
-    const uint64_t hash = call.program->path_to(caller);
+    const uint64_t hash = path_to(caller);
     KnownPath& known = slot_for(hash);
     if (known.position) return known.position;
-    for (; call.program->runs(caller); caller = caller.outer()) paths_.push_back(caller.returns_to);
+    for (;; caller = caller.outer()) {
+      paths_.push_back(caller.returns_to);
+      if (is_outermost(caller)) break;
+    }
     path_ends_.push_back(paths_.size());
     const uint32_t position = path_ends_.size() - 1;
     known = {hash, position};
@@ -248,10 +255,10 @@ class Traffic {
         }
         ++lanes[lane].next;
         if (!event.size) continue;
-        accesses.push_back({static_cast<int32_t>(launch.first_thread + first + lane), event.place,
+        accesses.push_back({static_cast<int32_t>(first_thread() + first + lane), event.line,
                             event.array, static_cast<int32_t>(event.offset), event.size,
                             static_cast<int32_t>(event.kind),
-                            static_cast<int32_t>(launch.barriers_passed), requests_});
+                            static_cast<int32_t>(here.block->barriers_passed), requests_});
       }
       if (leader->size) price(accesses.data() + start, accesses.data() + accesses.size());
     }
@@ -275,9 +282,7 @@ class Traffic {
   // for half or a quarter of the warp at a time, and only a clash inside such a group is extra.
   int conflicts_of(const Access* begin, const Access* end) const {
     const int group_lanes = begin->size <= 4 ? kWarp : kBanks * kBankBytes / begin->size;
-    auto group_of = [&](const Access* a) {
-      return (a->thread - launch.first_thread) / group_lanes;
-    };
+    auto group_of = [&](const Access* a) { return (a->thread - first_thread()) / group_lanes; };
     int conflicts = 0;
     while (begin < end) {
       int words[kBanks] = {}, passes = 1;
@@ -305,8 +310,8 @@ class Traffic {
     ++requests_;
   }
 
-  std::vector<Event> logs_[Gpu::kMostThreads];
-  Effort efforts_[Gpu::kMostThreads], max_;
+  std::vector<Event> logs_[kMaxThreads];
+  Effort efforts_[kMaxThreads], max_;
   std::vector<const Array*> arrays_;
   std::vector<uintptr_t> paths_, path_ends_;  // innermost call first
   std::vector<KnownPath> known_paths_;

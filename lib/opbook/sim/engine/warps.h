@@ -1,7 +1,6 @@
 // Shuffles, votes and __syncwarp: the lanes in a mask wait for each other, and then trade values.
 #pragma once
 
-#include "ordering.h"
 #include "scheduler.h"
 #include "traffic.h"
 
@@ -21,27 +20,24 @@ inline int source_lane(Collective what, int lane, int argument, int width) {
   if (what == Collective::shuffle) return first + (argument & (width - 1));
   if (what == Collective::shuffle_up) return lane - low >= first ? lane - low : lane;
   if (what == Collective::shuffle_down) return lane + low <= last ? lane + low : lane;
-  if (what == Collective::shuffle_xor) return (lane ^ low) <= last ? lane ^ low : lane;
-  return lane;
+  return (lane ^ low) <= last ? lane ^ low : lane;
 }
 
-class Warp {
+// The warp of a thread in the running block.
+class Lanes {
  public:
-  void begin_block(uint32_t first) {
-    lanes_ = threads + first;
-    const uint32_t count = launch.threads_per_block - first;
-    gone_ = count < kWarp ? ~0u << count : 0;
-    waiting_ = 0;
-  }
+  explicit Lanes(const Thread& thread)
+      : lanes_(here.block->threads + thread.number - thread.lane()),
+        gone_(here.block->warps[thread.number / kWarp].gone),
+        waiting_(here.block->warps[thread.number / kWarp].waiting) {}
 
-  uint64_t join(Thread& thread, Caller caller) {
+  void join(Thread& thread, Caller caller) {
     waiting_ |= 1u << thread.lane();
     thread.caller = caller;
     if (!try_to_finish(thread)) wait(Thread::State::in_collective, caller);
-    return thread.result;
   }
 
-  // A mask may name lanes that have returned, and nobody waits for those.
+  // A mask may name lanes that have exited, and nobody waits for those.
   void lose(const Thread& thread) {
     gone_ |= 1u << thread.lane();
     for (int lane = 0; lane < kWarp && waiting_; ++lane) {
@@ -57,37 +53,41 @@ class Warp {
       const uint32_t active = select(waiting_, [&](const Thread& other) {
         return other.collective == Collective::activemask && other.path == asker.path;
       });
-      for (uint32_t rest = active; rest; rest &= rest - 1)
-        lanes_[__builtin_ctz(rest)].result = active;
+      for_each(active, [=](Thread& lane) { lane.value = active; });
       release(active);
     }
   }
 
-  [[noreturn]] OPBOOK_COLD void report_wait(const Thread& thread) const {
-    const uint32_t absent = thread.mask & ~gone_ & ~partners_of(thread);
-    const Thread& other = lanes_[__builtin_ctz(absent)];
-    char doing[100] = "reaches the kernel's end without that call";
-    if (other.state == Thread::State::at_barrier) std::strcpy(doing, "waits at __syncthreads");
+  // For when no thread can run still: a lane in the mask will never come, so do without it.
+  OPBOOK_COLD void give_up_waiting() {
+    if (!waiting_) return;
+    const Thread& thread = lanes_[__builtin_ctz(waiting_)];
+    const uint32_t present = partners_of(thread);
+    const Thread& other = lanes_[__builtin_ctz(thread.mask & ~gone_ & ~present)];
+    char doing[100] = "waits at __syncthreads";
     if (other.state == Thread::State::in_collective) {
       std::snprintf(doing, sizeof doing, "calls %s with mask 0x%08x", name_of(other.collective),
                     other.mask);
     }
-    Fault("mask")
+    Finding("mask")
         .at(thread.caller, &thread)
-        .against(other.state == Thread::State::finished ? 0 : call.program->place_of(other.caller),
-                 launch.first_thread + other.number)
+        .against(launch.is_fast ? nullptr : line_of(other.caller, &other), number_in_grid(other))
         .says("calls %s with mask 0x%08x, which names lane %d, but that lane %s",
               name_of(thread.collective), thread.mask, other.lane(), doing)
-        .raise();
+        .report();
+    finish(thread.collective, present, present, false);
   }
 
  private:
+  template <class Visit>
+  void for_each(uint32_t lanes, const Visit& visit) const {
+    for (; lanes; lanes &= lanes - 1) visit(lanes_[__builtin_ctz(lanes)]);
+  }
+
   template <class Test>
   uint32_t select(uint32_t among, const Test& test) const {
     uint32_t chosen = 0;
-    for (; among; among &= among - 1) {
-      if (test(lanes_[__builtin_ctz(among)])) chosen |= among & -among;
-    }
+    for_each(among, [&](const Thread& lane) { chosen |= uint32_t{test(lane)} << lane.lane(); });
     return chosen;
   }
 
@@ -101,24 +101,32 @@ class Warp {
     const uint32_t present = thread.mask & ~gone_;
     if (thread.collective == Collective::activemask || present & ~waiting_) return false;
     if (partners_of(thread) != present) return false;
-    if (thread.collective == Collective::syncwarp) {
-      const uint32_t first = lanes_->number, count = launch.threads_per_block - first;
-      ordering.sync_warp(first, count < kWarp ? thread.mask & ~(~0u << count) : thread.mask);
-    }
-    for (uint32_t rest = present; rest; rest &= rest - 1) {
-      Thread& lane = lanes_[__builtin_ctz(rest)];
-      lane.result = result_for(lane, present);
-    }
-    if (call.settings.is_traced) traffic.log_collective(thread.collective, lanes_->number, present);
-    release(present);
+    finish(thread.collective, present, thread.mask, !launch.is_fast);
     return true;
   }
 
-  uint64_t result_for(const Thread& thread, uint32_t present) const {
-    if (thread.collective <= Collective::shuffle_xor) {
-      if (!(present >> thread.source_lane & 1)) report_source(thread);
-      return lanes_[thread.source_lane].value;
+  void finish(Collective what, uint32_t present, uint32_t mask, bool checks_sources) {
+    if (what == Collective::syncwarp) {
+      const uint32_t first = lanes_->number, count = launch.threads_per_block - first;
+      if (!launch.is_fast) ordering.sync_warp(first, count < kWarp ? mask & ~(~0u << count) : mask);
+    } else if (what <= Collective::shuffle_xor) {
+      for_each(present, [&](const Thread& lane) {
+        if (present >> lane.source_lane & 1) {
+          std::memcpy(lane.received, lanes_[lane.source_lane].given, lane.bytes);
+        } else if (checks_sources) {
+          report_source(lane);
+        }
+      });
+    } else {
+      uint32_t results[kWarp];
+      for_each(present, [&](const Thread& lane) { results[lane.lane()] = vote(lane, present); });
+      for_each(present, [&](Thread& lane) { lane.value = results[lane.lane()]; });
     }
+    if (launch.is_traced) traffic.log_collective(what, lanes_->number, present);
+    release(present);
+  }
+
+  uint32_t vote(const Thread& thread, uint32_t present) const {
     const uint32_t equal =
         select(present, [&](auto& other) { return other.value == thread.value; });
     const uint32_t yes = thread.value ? equal : present & ~equal;
@@ -128,55 +136,68 @@ class Warp {
     return thread.collective == Collective::all ? yes == present : yes;
   }
 
-  [[noreturn]] OPBOOK_COLD void report_source(const Thread& thread) const {
+  OPBOOK_COLD void report_source(const Thread& thread) const {
     const int source = thread.source_lane;
     const bool exists = lanes_->number + source < launch.threads_per_block;
-    Fault("mask")
+    Finding("mask")
+        .as_warning()
         .at(thread.caller, &thread)
         .says("calls %s to read lane %d, which %s. A GPU gives it an undefined value",
               name_of(thread.collective), source,
               !(thread.mask >> source & 1) ? "is not in the mask"
               : exists                     ? "has returned"
                                            : "lies past the end of the block")
-        .raise();
+        .report();
   }
 
   void release(uint32_t lanes) {
     waiting_ &= ~lanes;
-    for (; lanes; lanes &= lanes - 1) {
-      Thread& thread = lanes_[__builtin_ctz(lanes)];
-      if (&thread != call.thread) ready.push(thread);
-    }
+    for_each(lanes, [](Thread& lane) {
+      if (&lane != here.thread) here.block->ready.push(lane);
+    });
   }
 
-  Thread* lanes_ = nullptr;
-  uint32_t gone_ = 0, waiting_ = 0;
+  Thread* const lanes_;
+  uint32_t &gone_, &waiting_;
 };
 
-inline Warp warps[Gpu::kMostThreads / kWarp];
-
-uint64_t opbook_collective(Collective what, unsigned mask, uint64_t value, int argument,
-                           int width) {
-  const Caller caller = OPBOOK_CALLER;
+inline Thread& lane_in(Collective what, unsigned mask, Caller caller) {
   Thread& thread = device_thread(name_of(what), caller);
-  if (what == Collective::activemask) {
-    thread.path = call.program->path_to(caller);
-  } else if (!(mask >> thread.lane() & 1)) {
-    Fault("mask")
+  if (what != Collective::activemask && !(mask >> thread.lane() & 1)) {
+    Finding("mask")
         .at(caller)
         .says("calls %s with mask 0x%08x, which leaves out its own lane, %d", name_of(what), mask,
               thread.lane())
-        .raise();
+        .report();
+    mask = 1u << thread.lane();
   }
+  thread.collective = what, thread.mask = mask;
+  return thread;
+}
+
+uint64_t opbook_vote(Collective what, unsigned mask, uint64_t value) {
+  const Caller caller = OPBOOK_CALLER;
+  Thread& thread = lane_in(what, mask, caller);
+  if (what == Collective::activemask) thread.path = path_to(caller);
+  thread.value = value;
+  Lanes(thread).join(thread, caller);
+  return thread.value;
+}
+
+void opbook_shuffle(Collective what, unsigned mask, const void* given, void* received, size_t bytes,
+                    int argument, int width) {
+  const Caller caller = OPBOOK_CALLER;
+  Thread& thread = lane_in(what, mask, caller);
   if (width < 1 || width > kWarp || width & (width - 1)) {
-    Fault("mask")
+    Finding("mask")
         .at(caller)
         .says("calls %s with width %d, which must be 1, 2, 4, 8, 16 or 32", name_of(what), width)
-        .raise();
+        .report();
+    width = kWarp;
   }
-  thread.collective = what, thread.mask = mask, thread.value = value;
+  thread.given = given, thread.received = received, thread.bytes = bytes;
   thread.source_lane = source_lane(what, thread.lane(), argument, width);
-  return warps[thread.number / kWarp].join(thread, caller);
+  Lanes(thread).join(thread, caller);
 }
 
 }  // namespace opbook::sim

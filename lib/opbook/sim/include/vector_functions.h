@@ -1,1 +1,1 @@
-// Sources often include this. What the simulator has of it is in cuda_runtime.h.
+#include <cuda_runtime.h>  // which has all that the simulator has of this header

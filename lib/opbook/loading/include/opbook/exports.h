@@ -135,7 +135,7 @@ void launch_with(void (*kernel)(Parameters...), void** slots, std::index_sequenc
   const dim3 grid(shape[0], shape[1], shape[2]), block(shape[3], shape[4], shape[5]);
   const auto stream = reinterpret_cast<cudaStream_t>(shape[7]);
 #ifdef OPBOOK_SIMULATED
-  sim::launch(kernel, {grid, block, shape[6], stream},
+  sim::launch(kernel, sim::Config(grid, block, shape[6], stream),
               *static_cast<Parameters*>(slots[index + 1])...);
 #else
   kernel<<<grid, block, shape[6], stream>>>(*static_cast<Parameters*>(slots[index + 1])...);
@@ -158,10 +158,10 @@ inline const char* call(...) { return nullptr; }
 
 }  // namespace opbook::exports
 
-#define OPBOOK_EXPORT(name, how)                                                                   \
+#define OPBOOK_EXPORT(name, how, function)                                                         \
   extern "C" __attribute__((visibility("default"))) const char* opbook_describe_##name() {         \
-    return opbook::exports::describe(&::name);                                                     \
+    return opbook::exports::describe(&::function);                                                 \
   }                                                                                                \
   extern "C" __attribute__((visibility("default"))) const char* opbook_call_##name(void** slots) { \
-    return opbook::exports::how(&::name, slots);                                                   \
+    return opbook::exports::how(&::function, slots);                                               \
   }

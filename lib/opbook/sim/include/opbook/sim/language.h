@@ -1,34 +1,39 @@
-// CUDA's keywords and built-in variables, and what translate.py turns its syntax into.
+// CUDA's keywords and built-in variables, and what the translator turns its syntax into.
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #include "calls.h"
 
-#define OPBOOK_SIMULATED 1
-#define __CUDACC__ 1
-#define __CUDA_ARCH__ 750
-
-// These pass through the preprocessor as they are, for translate.py to find.
-#define __global__ __global__
+// These pass through the preprocessor as they are, for the translator to find.
+#define __global__ __global__ __OPBOOK_OUT_OF_LINE
 #define __device__ __device__
 #define __host__ __host__
 #define __shared__ __shared__
 #define __constant__ __constant__
+#define __managed__ __managed__
 
-#define __forceinline__ inline
-#define __grid_constant__
-#define __align__(bytes) __attribute__((__aligned__(bytes)))
+// A kernel is told apart by its address, so an optimizer must neither inline nor copy it. This
+// expands in the user's code, where only reserved names are safe from their macros.
+#ifdef __clang__
+#define __OPBOOK_OUT_OF_LINE __attribute__((__noinline__))
+#else
+#define __OPBOOK_OUT_OF_LINE __attribute__((__noipa__))
+#endif
 
-// The runtime changes it whenever another thread runs. Unoptimized code reads it afresh each time.
-extern "C" __attribute__((visibility("default"))) const opbook::sim::Builtins opbook_builtins;
-
-inline const uint3 &threadIdx = opbook_builtins.thread_index,
-                   &blockIdx = opbook_builtins.block_index;
-inline const dim3 &blockDim = opbook_builtins.block_size, &gridDim = opbook_builtins.grid_size;
-constexpr int warpSize = opbook::sim::Gpu::kWarp;
+// The engine changes them when another thread runs, so to one thread they are constants.
+extern "C" {
+#define OPBOOK_BUILTIN __attribute__((visibility("default"), tls_model("initial-exec")))
+OPBOOK_BUILTIN extern const __thread uint3 threadIdx, blockIdx;
+OPBOOK_BUILTIN extern const __thread dim3 blockDim, gridDim;
+}
+// As under nvcc it is no constant expression, and so cannot be an array's size.
+__attribute__((unused)) static int warpSize = opbook::sim::kWarp;
 
 namespace opbook::sim {
+
+// Variables
 
 inline DynamicView dynamic_view = {"dynamic shared memory", 1};
 
@@ -44,10 +49,10 @@ constexpr Layout layout_of() {
 
 template <class T>
 T& declare_shared(const char* name, void*& at) {
-  static_assert(sizeof(T) <= Gpu::kDefaultSharedBytes,
+  static_assert(sizeof(T) <= kDefaultSharedBytes,
                 "static shared memory is limited to 48 KB, on every GPU");
   return *static_cast<T*>(
-      opbook_declare(&at, name, Space::shared, sizeof(T), layout_of<T>(), nullptr));
+      opbook_declare(&at, name, Space::shared, Home::device, sizeof(T), layout_of<T>(), nullptr));
 }
 
 template <class T>
@@ -55,33 +60,110 @@ bool name_dynamic(const char* name) {
   return dynamic_view = {name, sizeof(std::remove_all_extents_t<T>)}, true;
 }
 
-template <Space space, class T>
+template <Space space, Home home, class T>
 T& declare_variable(const char* name, void*& at, T& initial) {
-  static_assert(space != Space::constant || sizeof(T) <= Gpu::kMostConstantBytes,
+  static_assert(space != Space::constant || sizeof(T) <= kMaxConstantBytes,
                 "constant memory is limited to 64 KB, on every GPU");
-  return *static_cast<T*>(opbook_declare(&at, name, space, sizeof(T), layout_of<T>(), &initial));
+  return *static_cast<T*>(opbook_declare(&at, name, space, home, sizeof(T), layout_of<T>(),
+                                         (const void*)__builtin_addressof(initial)));
+}
+
+// Launches
+
+constexpr long launch_bound(long max_threads = kMaxThreads, long = 0, long = 0) {
+  return max_threads;
 }
 
 template <class T>
-void check_argument(const T& argument, int number) {
-  if constexpr (std::is_convertible_v<T, const volatile void*> && std::is_pointer_v<T>) {
-    opbook_check_argument(argument, number);
+const volatile void* pointer_in(const T& argument) {
+  if constexpr (std::is_pointer_v<std::decay_t<T>> &&
+                std::is_convertible_v<const T&, const volatile void*>) {
+    return argument;
+  } else {
+    return nullptr;
   }
+}
+
+// A plain value is copied, which takes it out of any memory that the kernel may change. An object
+// that owns something stays where it is, and is asked to convert itself.
+template <class T, class Plain = std::decay_t<T>>
+using Passed = std::conditional_t<std::is_trivially_copyable_v<Plain>, Plain, T&>;
+
+template <class Kernel, class... Arguments>
+__attribute__((noinline)) void launch_passed(const Kernel& kernel, const Config& config,
+                                             Arguments... arguments) {
+  static_assert((0 + ... + sizeof(Arguments)) <= kMaxParameterBytes,
+                "a kernel's arguments are limited to 32,764 bytes");
+  const volatile void* pointers[] = {pointer_in(arguments)..., nullptr};
+  const auto call = [&] { kernel(arguments...); };
+  const auto body = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
+  opbook_launch(config, body, &call, pointers, sizeof...(Arguments));
 }
 
 // The arguments are evaluated once, on the host, and each thread gets copies.
 template <class Kernel, class... Arguments>
-void launch(Kernel kernel, Config config, Arguments... arguments) {
-  static_assert((0 + ... + sizeof(Arguments)) <= Gpu::kMostParameterBytes,
-                "a kernel's arguments are limited to 32,764 bytes");
-  [[maybe_unused]] int number = 0;
-  (check_argument(arguments, ++number), ...);
-  const auto call = [=] { kernel(arguments...); };
-  const auto thread = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
-  opbook_launch(config, thread, &call, sizeof call, &dynamic_view);
+void launch(const Kernel& kernel, const Config& config, Arguments&&... arguments) {
+  launch_passed<Kernel, Passed<Arguments>...>(kernel, config, arguments...);
 }
 
+// For cudaLaunchKernel, which has only addresses. A kernel's call of this is removed from the
+// assembly, and entered in the table of kernels.
+template <class Signature>
+struct Unpacker;
+template <class... Parameters>
+struct Unpacker<void(Parameters...)> {
+  template <size_t... index>
+  static void spread(void* kernel, void** slots, std::index_sequence<index...>) {
+    reinterpret_cast<void (*)(Parameters...)>(kernel)(
+        *static_cast<std::remove_reference_t<Parameters>*>(slots[index])...);
+  }
+  __OPBOOK_OUT_OF_LINE static void opbook_unpack(void* kernel, void** slots) {
+    spread(kernel, slots, std::index_sequence_for<Parameters...>{});
+  }
+};
+
+// `a << n` becomes `a << Clamp() << n`. A GPU shifts every bit out where a CPU takes n modulo 32.
+
+#define OPBOOK_INLINED __attribute__((always_inline)) constexpr
+
+struct Clamp {};
+
+template <class T>
+struct Clamped {
+  using Bits = std::make_unsigned_t<T>;
+  T value;
+
+  template <class Count>
+  OPBOOK_INLINED T operator<<(Count count) const {
+    return (Bits(value) << (count & (8 * sizeof(T) - 1))) & -Bits(unsigned(count) < 8 * sizeof(T));
+  }
+  template <class Count>
+  OPBOOK_INLINED T operator>>(Count count) const {
+    const bool fits = unsigned(count) < 8 * sizeof(T);
+    return value >> ((count | -int(!fits)) & (8 * sizeof(T) - 1)) >> int(!fits);
+  }
+};
+
+template <class T, class Plain = std::decay_t<T>>
+constexpr bool kShifts = sizeof(Plain) <= 8 && std::is_convertible_v<Plain, int> &&
+                         (std::is_integral_v<Plain> || std::is_enum_v<Plain>);
+
+#define OPBOOK_CLAMP(shift)                                  \
+  template <class T, std::enable_if_t<kShifts<T>, int> = 0>  \
+  OPBOOK_INLINED auto operator shift(T value, Clamp) {       \
+    return Clamped<decltype(+value)>{+value};                \
+  }                                                          \
+  template <class T, std::enable_if_t<!kShifts<T>, int> = 0> \
+  OPBOOK_INLINED T&& operator shift(T&& value, Clamp) {      \
+    return static_cast<T&&>(value);                          \
+  }
+OPBOOK_CLAMP(<<)
+OPBOOK_CLAMP(>>)
+
+// Which half of a `__host__ __device__` function runs, if `__CUDA_ARCH__` gives it two.
+extern "C" __attribute__((visibility("default"))) bool opbook_is_on_device();
+
 template <class T, class... Choices>
-concept OneOf = (std::is_same_v<T, Choices> || ...);
+constexpr bool kIsOneOf = (std::is_same_v<T, Choices> || ...);
 
 }  // namespace opbook::sim

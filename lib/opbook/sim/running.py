@@ -1,0 +1,137 @@
+"""`opbook run`: a program, a script or any command, with the simulator in place of CUDA."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbook.sim import log, nvcc
+from opbook.sim.faults import KernelFault
+from opbook.sim.nvcc_options import parse
+from opbook.sim.toolkit import engine_library
+from opbook.toolchain import BuildError
+
+MAX_GPUS = 16
+
+#: Runs a command in an environment, and returns its status as `subprocess` gives it.
+Runner = Callable[[Sequence[str], dict[str, str]], int]
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a command ended, and what was found in it."""
+
+    own_status: int
+    faults: list[KernelFault]
+
+    @property
+    def status(self) -> int:
+        has_error = any(f.severity == "error" and not f._was_in_python for f in self.faults)
+        return self.own_status or int(has_error)
+
+    def summary(self, is_fast: bool) -> str:
+        def counted(severity: str) -> str:
+            count = sum(fault.severity == severity for fault in self.faults)
+            return f"{count or 'no'} {severity}{'s' * (count != 1)}"
+
+        lines = [f"opbook: {counted('error')}, {counted('warning')}."]
+        if is_fast:
+            lines[0] += " With --fast, kernels are not checked."
+        if self.own_status:
+            lines[0] += f" The command failed with status {self.own_status}."
+        for fault in self.faults:
+            where = f" at {fault.file}:{fault.line}" * (fault.line is not None)
+            where += f" in `{fault.kernel}`" * bool(fault.kernel)
+            times = "once" if fault.count == 1 else f"{fault.count:,} times"
+            lines.append(f"  {fault.severity}: {fault.kind}{where}, {times}")
+        return "\n".join(lines)
+
+    def write_json(self, path: Path) -> None:
+        report = {"format": 1, "status": self.status, "faults": [*map(log.as_json, self.faults)]}
+        path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+
+
+def _environment(gpus: int, is_fast: bool, log_file: Path) -> dict[str, str]:
+    home = engine_library().parent
+    settings = {
+        "OPBOOK_GPUS": str(gpus),
+        nvcc.FAST_VARIABLE: f"{is_fast:d}",
+        log.VARIABLE: str(log_file),
+    }
+    settings |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
+    settings["CUDACXX"] = str(home / "bin" / "nvcc")
+    # The last two let a Makefile's own g++ find CUDA's headers and library.
+    for name, folder in (
+        ("PATH", "bin"),
+        ("CPLUS_INCLUDE_PATH", "include"),
+        ("LIBRARY_PATH", "lib64"),
+    ):
+        settings[name] = os.pathsep.join(filter(None, [str(home / folder), os.environ.get(name)]))
+    return {**os.environ, **settings}
+
+
+@contextmanager
+def _passing_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+    def pass_on(number: int, _: object) -> None:
+        # A terminal has sent its interrupt to the child too, which may be ending already.
+        timer = threading.Timer(0.3 * (number == signal.SIGINT), child.send_signal, [number])
+        timer.daemon = True
+        timer.start()
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _run_in_terminal(command: Sequence[str], environment: dict[str, str]) -> int:
+    try:
+        # A Makefile's jobs share descriptors with the make above them.
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        print(f"opbook: cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    with _passing_signals_to(child):
+        return child.wait()
+
+
+def _build_alone(source: str, program: str, is_fast: bool) -> None:
+    try:
+        nvcc.build(parse([source, "-o", program]), is_fast)
+    except BuildError as error:
+        if not re.search("undefined (reference|symbol)", str(error), re.IGNORECASE):
+            raise
+        raise BuildError(
+            f"{error}\nIf the program has other files, name them all: "
+            f"`opbook run nvcc {source} OTHERS -run`."
+        ) from None
+
+
+def run(
+    what: str,
+    arguments: Sequence[str] = (),
+    gpus: int = 1,
+    is_fast: bool = False,
+    runner: Runner = _run_in_terminal,
+) -> Run:
+    with tempfile.TemporaryDirectory() as temporary:
+        (log_file := Path(temporary, "findings")).touch()
+        environment, command = _environment(gpus, is_fast, log_file), [what]
+        if what.endswith(".cu"):
+            command = [f"{temporary}/program/{Path(what).stem}"]
+            Path(command[0]).parent.mkdir()
+            _build_alone(f"./{what}" if what.startswith("-") else what, command[0], is_fast)
+        elif what.endswith(".py"):
+            command = [sys.executable, what]
+        status = runner([*command, *arguments], environment)
+        return Run(status if status >= 0 else 128 - status, log.read(log_file))
