@@ -9,8 +9,8 @@ from tests.helpers import ROOT
 
 PACKAGE = ROOT / "lib" / "opbook"
 #: From the bottom. A package may import those before it, unless `ONLY` names fewer.
-LAYERS = ["toolchain", "sim", "loading", "ops", "nn", "compat", "verification", "viz", "course"]
-LAYERS += ["bench", "doctor", "commands", "__init__", "__main__"]
+LAYERS = ["toolchain", "sim", "device", "loading", "ops", "nn", "compat", "verification", "viz"]
+LAYERS += ["course", "bench", "doctor", "commands", "__init__", "__main__"]
 #: Modules at the top level that import no package, and that any may import.
 SHARED = {path.stem for path in PACKAGE.glob("_[a-z]*.py")}
 ONLY = {

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from opbook.device import simulate_gpu
 from opbook.sim import KernelFault, collect_faults
 from opbook.toolchain import BuildError
 
@@ -36,6 +37,7 @@ __all__ = [
     "load_cuda",
     "nn",
     "ops",
+    "simulate_gpu",
     "trace",
     "verify",
 ]

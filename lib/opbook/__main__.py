@@ -5,13 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from opbook.sim import log, nvcc, running
+from opbook import device
+from opbook.device import compiling
+from opbook.sim import log, nvcc, nvcc_options, running, toolkit
 from opbook.toolchain import BuildError
 
 
 def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
-    if not 1 <= options.gpus <= running.MAX_GPUS:
-        parser.error(f"--gpus must be from 1 to {running.MAX_GPUS}, but got {options.gpus}")
+    if not 1 <= options.gpus <= toolkit.MAX_GPUS:
+        parser.error(f"--gpus must be from 1 to {toolkit.MAX_GPUS}, but got {options.gpus}")
     what, *arguments = options.what[options.what[:1] == ["--"] :] or [""]
     if not what:
         parser.error("say what to run: a program.cu, a script.py or a command")
@@ -22,7 +24,7 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
             running.Run(1, []).write_json(options.json)
     except OSError as error:
         parser.error(f"--json must be a file that can be written: {error}")
-    run = running.run(what, arguments, options.gpus, options.fast)
+    run = running.run(what, arguments, options.gpus, options.fast, settings=device.child_environment())
     if options.json:
         run.write_json(options.json)
     print(run.summary(options.fast), file=sys.stderr)
@@ -32,7 +34,8 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
 def _main(arguments: Sequence[str]) -> int:
     # The simulator's toolkit runs these two.
     if arguments[:1] == ["nvcc"]:
-        return nvcc.main(arguments[1:])
+        compiling.adapt(command_line := nvcc_options.parse(arguments[1:]))
+        return nvcc.main(command_line)
     if arguments[:1] == ["report"] and len(arguments) == 3:
         log.report(*arguments[1:])
         return 0

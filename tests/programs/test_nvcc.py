@@ -156,7 +156,7 @@ def test_options_are_read_in_all_their_spellings(line, given):
 )
 def test_what_cannot_be_done_is_named(line, said):
     with pytest.raises(BuildError, match=said):
-        nvcc.main(line.split())
+        nvcc.main(parse(line.split()))
 
 
 @pytest.mark.parametrize(

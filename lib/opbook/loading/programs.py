@@ -16,7 +16,7 @@ from opbook.loading.sources import Source
 from opbook.sim import InstrumentedRecipe, KernelFault, nvcc, running, timeline
 from opbook.sim.faults import open_collections
 from opbook.sim.nvcc_options import Options
-from opbook.sim.toolkit import engine_library
+from opbook.sim.toolkit import MAX_GPUS, engine_library
 from opbook.toolchain import BuildError
 from opbook.toolchain.cache import Entry
 
@@ -82,8 +82,8 @@ class Main:
         return "main(*arguments, fast=False, gpus=1)"
 
     def __call__(self, *arguments: object, fast: bool = False, gpus: int = 1) -> None:
-        if not 1 <= gpus <= running.MAX_GPUS:
-            raise ValueError(f"gpus must be from 1 to {running.MAX_GPUS}, but got {gpus}")
+        if not 1 <= gpus <= MAX_GPUS:
+            raise ValueError(f"gpus must be from 1 to {MAX_GPUS}, but got {gpus}")
         if fast not in self._builds:
             self._builds[fast] = _build(self._source, fast)
         with tempfile.TemporaryDirectory() as folder:

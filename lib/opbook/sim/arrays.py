@@ -43,7 +43,7 @@ class Array:
         """Read what the engine says of a variable or an allocation."""
         element_bytes, allocation = facts["element_bytes"] or 4, facts["allocated_at"]
         name = facts["name"] or f"cudaMalloc@{Line(*allocation).number if allocation else '?'}"
-        is_scalar = facts["name"] and facts["bytes"] == element_bytes
+        is_scalar = facts["name"] and not facts["is_storage"] and facts["bytes"] == element_bytes
         shape = facts["shape"] or (() if is_scalar else (facts["bytes"] // element_bytes,))
         return cls.dense(name, SPACES[facts["space"]], shape, element_bytes)
 

@@ -9,7 +9,7 @@ from opbook.sim.arrays import Access, Array, Dim3
 
 
 class KernelFault(RuntimeError):
-    """Simulated code did something wrong. The tensors are as they were before the call.
+    """Simulated code did something wrong. The CPU tensors of the call are as they were before it.
 
     An attribute that does not apply to the fault is None.
 

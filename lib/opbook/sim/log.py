@@ -14,11 +14,26 @@ VARIABLE = "OPBOOK_LOG"
 _IDENTITY = ("kind", "severity", "file", "line", "kernel")
 
 
+def is_kept() -> bool:
+    """Whether this process is under an `opbook run`, which it may outlive."""
+    return VARIABLE in os.environ and Path(os.environ[VARIABLE]).is_file()
+
+
 def _add(record: dict[str, Any]) -> None:
-    path = os.environ.get(VARIABLE)
-    if path and Path(path).exists():  # a process may outlive the run
-        with Path(path).open("ab", buffering=0) as file:  # one write, which others cannot split
+    if is_kept():
+        # One write, which others cannot split.
+        with Path(os.environ[VARIABLE]).open("ab", buffering=0) as file:
             file.write(json.dumps(record).encode() + b"\n")
+
+
+def note_device() -> None:
+    """The summary says that torch's device was simulated, once for all processes."""
+    if is_kept():
+        Path(os.environ[VARIABLE]).with_suffix(".device").touch()
+
+
+def had_device(path: Path) -> bool:
+    return path.with_suffix(".device").exists()
 
 
 def as_json(fault: KernelFault) -> dict[str, Any]:

@@ -12,17 +12,14 @@ from pathlib import Path
 
 from opbook.sim.compiler import pipeline
 from opbook.sim.compiler.tables import Traits
-from opbook.sim.nvcc_options import Options, parse
-from opbook.sim.toolkit import engine_library
+from opbook.sim.nvcc_options import Options
+from opbook.sim.toolkit import FAST_VARIABLE, engine_library
 from opbook.toolchain import BuildError
 from opbook.toolchain.tools import find_compiler, run_tool
 
-#: `opbook run` sets it to 1 or 0.
-FAST_VARIABLE = "OPBOOK_FAST"
-
 # Build tools look for the end of the first line, and for the last.
 _VERSION = """opbook's stand-in for nvcc: NVIDIA (R) Cuda compiler driver
-It builds for a simulated GPU.
+It builds for a simulated GPU, {}.
 Cuda compilation tools, release 12.8, V12.8.0"""
 _CPP = (".cpp", ".cc", ".cxx", ".C")
 _LINKED = re.compile(r".*\.(o|obj|a|dylib|so(\.\d+)*)")
@@ -83,9 +80,7 @@ class _Build:
             Path.cwd(),
             tuple(flags),
             (*self._preprocessor_flags(), *["-D__CUDACC_RDC__"] * is_linked),
-            Traits(
-                is_cuda, self._is_fast, is_standalone=True, has_per_thread_streams=is_per_thread
-            ),
+            Traits(is_cuda, self._is_fast, is_standalone=True, has_per_thread_streams=is_per_thread, is_extension=options.is_extension),
             is_linked=is_linked,
         )
 
@@ -189,16 +184,16 @@ def _describe_toolkit() -> str:
     return "\n".join(f"#$ {line}" for line in lines)
 
 
-def main(arguments: Sequence[str]) -> int:
-    options = parse(arguments)
+def main(options: Options) -> int:
+    is_fast = os.environ.get(FAST_VARIABLE) == "1"
     if "v" in options:
         print(_describe_toolkit(), file=sys.stderr)
     if "V" in options or "h" in options:
-        print(_VERSION)
+        print(_VERSION.format("with no checks" if is_fast else "with checks"))
     elif "arch-ls" in options or "code-ls" in options:
         print("compute_75" if "arch-ls" in options else "sm_75")
     else:
-        program = build(options, os.environ.get(FAST_VARIABLE) == "1")
+        program = build(options, is_fast)
         if program and "run" in options:
             status = subprocess.call([program.absolute(), *options.all("run-args")])
             return status if status >= 0 else 128 - status

@@ -42,6 +42,7 @@ _IGNORED_WITH_VALUE = {
     "m": "machine",
     "t": "threads",
     "Werror": "Werror",
+    "B": "B",  # the host compiler's, which conda's Python passes on
     "Xptxas": "ptxas-options",
     "Xnvlink": "nvlink-options",
     "Xfatbin": "fatbin-options",
@@ -114,6 +115,8 @@ class Options:
     inputs: list[Path] = field(default_factory=list)
     #: In their order, by their short names. A switch's value is empty.
     given: list[tuple[str, str]] = field(default_factory=list)
+    #: Whether it builds part of a library that Python imports.
+    is_extension: bool = False
 
     def __contains__(self, name: str) -> bool:
         return bool(self.all(name))

@@ -40,7 +40,7 @@ class Program:
             limit = "elements" if self._is_cuda else "cpp elements"
             raise KernelFault.of("limit", f"{limits.explain(limit)}.")
         traces = tracing.open_traces() if self._is_cuda else []
-        recorded = sum(len(launch.accesses) for launch in traces[0].launches) if traces else 0
+        recorded = traces[0]._accesses if traces else 0
         return runtime.Settings(
             max_threads=limits.MOST_THREADS,
             max_bytes=most_elements * ctypes.sizeof(ctypes.c_float),
@@ -80,7 +80,7 @@ class Program:
         if not self._is_cuda and outcome.accesses:
             host_tracing.record(outcome, arguments)
         if outcome.launches:
-            tracing.record(outcome, arguments)
+            tracing.record(outcome.launches, outcome.accesses, arguments.views_of)
         for facts in map(json.loads, outcome.findings.splitlines()):
             fault = read_call_fault(
                 facts, self._main, arguments.views_of, outcome.seconds, outcome.was_idle

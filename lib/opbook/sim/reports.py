@@ -71,6 +71,7 @@ class _Report:
         self.trail = [Line(*line) for line in facts["trail"]]
         self.allocation = _line(facts.get("array", {}).get("allocated_at"))
         self.array: Array | None = None
+        self._is_tensor = facts.get("array", {}).get("is_storage")
         self.accesses: list[Access] = []
         if "array" in facts:
             number = facts["array"]["tensors"]
@@ -195,6 +196,7 @@ class _Report:
         earlier, later = self.accesses
         function, operation = self._facts.get("text"), self._facts["operation"]
         work = operation if operation.startswith("cudaM") else f"the launch of `{operation}`"
+        work = work if operation else "an operator of torch's"
         if function or self.thread:
             mend = "They are in different streams, and no event or synchronize orders them"
         else:
@@ -206,18 +208,21 @@ class _Report:
         )
 
     def _bad_pointer(self, who: str, does: str) -> str:
+        if "is_freed" in self._facts and self._is_tensor:
+            return f"{who} {does} after that tensor was freed. Keep it in a variable until the launch."
         if "is_freed" in self._facts:
             return (
                 f"{self._facts.get('function', who)} {does} after it was freed"
                 f"{self._on(self.other_line)}, so the address lies in no tensor or array."
             )
         if "device" in self._facts:
-            return (
-                f"{who} {does}, which is in the memory of device {self._facts['device']}. Launch "
-                "there, copy it over, or call cudaDeviceEnablePeerAccess."
-            )
+            mend = "Launch there, copy it over, or call cudaDeviceEnablePeerAccess"
+            if self._is_tensor:
+                mend = "Put a c10::cuda::CUDAGuard for the tensor's device before the launch"
+            return f"{who} {does}, which is in the memory of device {self._facts['device']}. {mend}."
         if self.thread is None:
-            return f"host code {does}, which is in a GPU's memory: use a kernel or cudaMemcpy."
+            copy = ".item() or .cpu()" if self._is_tensor else "cudaMemcpy"
+            return f"host code {does}, which is in a GPU's memory: use a kernel or {copy}."
         return f"{who} {does}, which is constant memory."
 
     def _of_array(self, who: str, array: Array) -> str:
@@ -251,7 +256,8 @@ class _Report:
         if self.array:
             return self._of_array(who, self.array)
         if "text" in facts:
-            return f"{who} {facts['text']}." if "culprit" in facts else f"{facts['text']}."
+            text = f"{who} {facts['text']}" if "culprit" in facts else facts["text"]
+            return text + "." * (not text.endswith("?"))
         if self.kind == "runaway":
             return self._runaway(who)
         if self.kind == "stack-overflow":
@@ -275,7 +281,8 @@ class _Report:
         return [f"  {a.rjust(width)} | {b.text}" for a, b in zip(labels, lines, strict=True)]
 
     def fault(self, main: str | None) -> KernelFault:
-        kernel, line = self._facts["kernel"] or None, self.line
+        # One of torch's own operators has no line, and the kernel that it clashes with has.
+        kernel, line = self._facts["kernel"] or None, self.line or self.other_line
         heading = self.kind + f" in `{kernel}`" * bool(kernel)
         if line:
             is_cell = line.file.startswith("cell.")

@@ -8,18 +8,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbook.sim import log, nvcc
+from opbook.sim import log, nvcc, toolkit
 from opbook.sim.faults import KernelFault
 from opbook.sim.nvcc_options import parse
-from opbook.sim.toolkit import engine_library
 from opbook.toolchain import BuildError
-
-MAX_GPUS = 16
 
 #: Runs a command in an environment, and returns its status as `subprocess` gives it.
 Runner = Callable[[Sequence[str], dict[str, str]], int]
@@ -31,6 +28,8 @@ class Run:
 
     own_status: int
     faults: list[KernelFault]
+    #: Whether a Python under it has started torch's device.
+    had_device: bool = False
 
     @property
     def status(self) -> int:
@@ -43,6 +42,8 @@ class Run:
             return f"{count or 'no'} {severity}{'s' * (count != 1)}"
 
         lines = [f"opbook: {counted('error')}, {counted('warning')}."]
+        if self.had_device:
+            lines[0] += " torch's cuda device was simulated."
         if is_fast:
             lines[0] += " With --fast, kernels are not checked."
         if self.own_status:
@@ -57,25 +58,6 @@ class Run:
     def write_json(self, path: Path) -> None:
         report = {"format": 1, "status": self.status, "faults": [*map(log.as_json, self.faults)]}
         path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-
-
-def _environment(gpus: int, is_fast: bool, log_file: Path) -> dict[str, str]:
-    home = engine_library().parent
-    settings = {
-        "OPBOOK_GPUS": str(gpus),
-        nvcc.FAST_VARIABLE: f"{is_fast:d}",
-        log.VARIABLE: str(log_file),
-    }
-    settings |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
-    settings["CUDACXX"] = str(home / "bin" / "nvcc")
-    # The last two let a Makefile's own g++ find CUDA's headers and library.
-    for name, folder in (
-        ("PATH", "bin"),
-        ("CPLUS_INCLUDE_PATH", "include"),
-        ("LIBRARY_PATH", "lib64"),
-    ):
-        settings[name] = os.pathsep.join(filter(None, [str(home / folder), os.environ.get(name)]))
-    return {**os.environ, **settings}
 
 
 @contextmanager
@@ -123,10 +105,12 @@ def run(
     gpus: int = 1,
     is_fast: bool = False,
     runner: Runner = _run_in_terminal,
+    settings: Mapping[str, str] | None = None,
 ) -> Run:
     with tempfile.TemporaryDirectory() as temporary:
         (log_file := Path(temporary, "findings")).touch()
-        environment, command = _environment(gpus, is_fast, log_file), [what]
+        environment = {**os.environ, **toolkit.environment(gpus, is_fast), **(settings or {})}
+        environment[log.VARIABLE], command = str(log_file), [what]
         if what.endswith(".cu"):
             command = [f"{temporary}/program/{Path(what).stem}"]
             Path(command[0]).parent.mkdir()
@@ -134,4 +118,5 @@ def run(
         elif what.endswith(".py"):
             command = [sys.executable, what]
         status = runner([*command, *arguments], environment)
-        return Run(status if status >= 0 else 128 - status, log.read(log_file))
+        status = status if status >= 0 else 128 - status
+        return Run(status, log.read(log_file), log.had_device(log_file))

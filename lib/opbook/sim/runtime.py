@@ -83,6 +83,9 @@ _SIGNATURES = {
     "progress": (c_int64,),
     "give_up": (None,),
     "end": (None, c_void_p),
+    "listen": (None, c_void_p),
+    "fault_was_raised": (None,),
+    "set_device_count": (None, c_int),
 }
 
 

@@ -4,6 +4,7 @@ It holds the engine, which is built on first use, under the name of CUDA's runti
 """
 
 import hashlib
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -12,6 +13,10 @@ from opbook.sim.compiler.pipeline import HEADERS
 from opbook.toolchain import progress
 from opbook.toolchain.cache import Entry
 from opbook.toolchain.tools import Compiler, find_compiler, run_tool
+
+MAX_GPUS = 16
+#: The number of devices, and 1 or 0 for whether nvcc leaves out the checks.
+GPUS_VARIABLE, FAST_VARIABLE = "OPBOOK_GPUS", "OPBOOK_FAST"
 
 _ENGINE = Path(__file__).parent / "engine"
 _IMPORTED_FROM = Path(__file__).parents[2]
@@ -25,6 +30,8 @@ _LIBRARIES = ("cudart", "cudart_static", "cudadevrt", "cuda", "nvToolsExt")
 def _key(compiler: Compiler) -> str:
     digest = hashlib.sha256(repr((compiler, sys.executable, _IMPORTED_FROM)).encode())
     sources = [*_ENGINE.rglob("*.h"), *_ENGINE.glob("*.cpp"), *HEADERS.rglob("*.h"), Path(__file__)]
+    # Build tools know nvcc by its path, which must change when its objects would.
+    sources += Path(__file__).with_name("compiler").glob("*.py")
     for file in sorted(sources):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:20]
@@ -40,12 +47,16 @@ def _write_command(folder: Path, name: str) -> None:
     (folder / name).chmod(0o755)
 
 
+def name_flags(library: Path) -> list[str]:
+    """Return the linker's flags that make programs find it by its full path, with no setting."""
+    naming = "-install_name" if sys.platform == "darwin" else "-soname"
+    return ["-Xlinker", naming, "-Xlinker", str(library)]
+
+
 def _build(compiler: Compiler, library: Path, workshop: Path) -> Path:
     command = [*compiler.command, *compiler.flags, *_FLAGS]
-    # Programs then find it by its full path, with no setting.
-    naming = "-install_name" if sys.platform == "darwin" else "-soname"
     run_tool([*command, "-g", "-c", _ENGINE / "builtins.cpp", "-o", "builtins.o"], cwd=workshop)
-    sources = [f"{_ENGINE}/runtime.cpp", "builtins.o", "-Xlinker", naming, "-Xlinker", str(library)]
+    sources = [f"{_ENGINE}/runtime.cpp", "builtins.o", *name_flags(library)]
     run_tool([*command, "-shared", *sources, "-ldl", "-o", "engine.so"], cwd=workshop)
 
     home = library.parent
@@ -68,3 +79,20 @@ def engine_library(compiler: Compiler | None = None) -> Path:
             with progress.building("simulator"):
                 entry.fill(lambda workshop: _build(chosen, entry.library, workshop))
     return entry.library
+
+
+def prepended(folder: Path, variable: str) -> str:
+    """Return this variable's list of folders, with `folder` first."""
+    others = [part for part in os.environ.get(variable, "").split(os.pathsep) if part != str(folder)]
+    return os.pathsep.join([str(folder), *filter(None, others)])
+
+
+def environment(gpus: int, is_fast: bool) -> dict[str, str]:
+    """Return the settings with which build tools take this toolkit for CUDA's."""
+    home = engine_library().parent
+    settings = {GPUS_VARIABLE: str(gpus), FAST_VARIABLE: f"{is_fast:d}"}
+    settings |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
+    settings["CUDACXX"] = str(home / "bin" / "nvcc")
+    # The last two let a Makefile's own g++ find CUDA's headers and library.
+    folders = {"PATH": "bin", "CPLUS_INCLUDE_PATH": "include", "LIBRARY_PATH": "lib64"}
+    return settings | {name: prepended(home / folder, name) for name, folder in folders.items()}

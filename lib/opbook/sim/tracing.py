@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, overload
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
-from opbook.sim.arguments import Arguments
 from opbook.sim.arrays import KINDS, Access, Array, Dim3, locate
-from opbook.sim.runtime import Outcome
 
 # In the order of `Access` in engine/traffic.h.
 _COLUMNS = ("thread", "line", "array", "offset", "size", "kind", "phase", "request", "cost")
 _KINDS = tuple(dict.fromkeys(KINDS))
+#: Returns the tensors that share one of a call's buffers.
+_TensorsOf = Callable[[int], list[Array]]
 _COUNTS = ("sectors", "bank_conflicts", "depth", "max_shuffles", "max_syncs", "max_steps")
 
 
@@ -160,6 +160,10 @@ class Launch:
 class Trace:
     launches: list[Launch] = field(default_factory=list)
 
+    @property
+    def _accesses(self) -> int:
+        return sum(len(launch.accesses) for launch in self.launches)
+
 
 class _Open(threading.local):
     def __init__(self) -> None:
@@ -183,7 +187,7 @@ def trace() -> Iterator[Trace]:
         _open.traces.pop()
 
 
-def _read_launch(facts: dict[str, Any], rows: Tensor, arguments: Arguments) -> Launch:
+def _read_launch(facts: dict[str, Any], rows: Tensor, tensors_of: _TensorsOf | None) -> Launch:
     columns = dict(zip(_COLUMNS, rows.unbind(1), strict=True))
     columns["kind"] = columns["kind"].clamp(max=len(_KINDS) - 1)
     buffer, offset = columns["array"], columns["offset"]
@@ -193,10 +197,8 @@ def _read_launch(facts: dict[str, Any], rows: Tensor, arguments: Arguments) -> L
     arrays: list[Array] = []
     for number, described in enumerate(facts["arrays"]):
         # Where tensors overlap, an access goes to the last one that starts at or before it.
-        is_tensor = described["tensors"] >= 0
-        views = (
-            arguments.views_of(described["tensors"]) if is_tensor else [Array.described(described)]
-        )
+        copied = described["tensors"]
+        views = tensors_of(copied) if tensors_of and copied >= 0 else [Array.described(described)]
         for view in views:
             end = view.start + view.length * view.element_bytes
             mine = (buffer == number) & (offset >= view.start) & (offset < end)
@@ -209,13 +211,13 @@ def _read_launch(facts: dict[str, Any], rows: Tensor, arguments: Arguments) -> L
     return Launch(facts["kernel"], grid, block, accesses=accesses, **counts)
 
 
-def record(outcome: Outcome, arguments: Arguments) -> None:
-    """Add the call's launches to every open trace."""
+def record(launches: str, accesses: bytearray, tensors_of: _TensorsOf | None = None) -> None:
+    """Add what the engine has described to every open trace."""
     rows, start = torch.zeros(0, dtype=torch.int32), 0
-    if outcome.accesses:
-        rows = torch.frombuffer(outcome.accesses, dtype=torch.int32)
-    for facts in map(json.loads, outcome.launches.splitlines()):
+    if accesses:
+        rows = torch.frombuffer(accesses, dtype=torch.int32)
+    for facts in map(json.loads, launches.splitlines()):
         own = rows.view(-1, len(_COLUMNS))[start : (start := facts["accesses_so_far"])]
-        launch = _read_launch(facts, own, arguments)
+        launch = _read_launch(facts, own, tensors_of)
         for opened in _open.traces:
             opened.launches.append(launch)

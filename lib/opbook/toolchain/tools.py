@@ -129,6 +129,8 @@ class Nvcc:
     version: str
     #: Compute capabilities that it can compile for, such as 75 and 90.
     architectures: tuple[int, ...]
+    #: All that it says of itself, which tells its builds apart in the cache.
+    description: str = ""
 
     @property
     def path(self) -> Path:
@@ -163,9 +165,11 @@ def find_nvcc() -> Nvcc:
     # The nvcc on PATH may be a forwarding script, far from the toolkit's headers.
     home = next((h for h in homes if (h / "include" / "cuda_runtime.h").exists()), homes[0])
     nvcc = home / "bin" / "nvcc"
-    release = re.search(r"V(\d[\d.]*)", run_tool([nvcc, "--version"]))
+    description = run_tool([nvcc, "--version"])
+    release = re.search(r"V(\d[\d.]*)", description)
     architectures = re.findall(r"compute_(\d+)", run_tool([nvcc, "--list-gpu-arch"]))
-    return Nvcc(home, release[1] if release else "unknown", tuple(map(int, architectures)))
+    version = release[1] if release else "unknown"
+    return Nvcc(home, version, tuple(map(int, architectures)), description)
 
 
 def find_sanitizer() -> Path:

@@ -1,4 +1,4 @@
-"""Rewrites shifts in device code, and runtime calls whose results nobody reads."""
+"""Rewrites shifts in device code, runtime calls whose results nobody reads, and calls of exit."""
 
 import functools
 import re
@@ -8,6 +8,7 @@ from opbook.sim.compiler.tokens import BOUNDARIES, SIM, Tokens
 
 _HEADERS = Path(__file__).parents[1] / "include" / "opbook" / "sim"
 _ARITHMETIC = {"+", "-", "*", "/", "%"}
+_ENDINGS = ("exit", "abort", "__assert_fail")
 
 
 def clamp_shifts(tokens: Tokens, body: range) -> None:
@@ -70,6 +71,18 @@ def _is_never_read(tokens: Tokens, name: int, body: range) -> bool:
         tokens.word(index + 1) == "=" and tokens.word(index + 2) != "="
         for index in (uses[1:] if is_in_loop else later)
     )
+
+
+def let_endings_throw(tokens: Tokens, body: range) -> None:
+    """C declares that these never throw, and the engine's must, for Python to live on."""
+    for index in body:
+        if tokens.word(index) not in _ENDINGS or tokens.word(index + 1) != "(":
+            continue
+        start = index - (tokens.word(index - 1) == "::")
+        start -= start < index and tokens.word(start - 1) == "std"
+        if tokens.word(index) == "__assert_fail" or _starts_statement(tokens, start):
+            tokens.erase(start, index)
+            tokens[index].new = f"::opbook_hook_{tokens.word(index).lstrip('_')}"
 
 
 def mark_dropped_results(tokens: Tokens, body: range) -> None:

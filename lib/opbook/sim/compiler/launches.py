@@ -1,5 +1,6 @@
 """Rewrites kernels, and their launches with `<<<...>>>`."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -99,6 +100,18 @@ def _signature(tokens: Tokens, opening: int) -> str:
     return f"void({', '.join(parameters)})"
 
 
+def _parameter_names(tokens: Tokens, opening: int) -> str:
+    """Return a string literal with a 0 behind each name. Those of a pack are not known."""
+    names = []
+    for parameter in _split(tokens, opening):
+        words = map(tokens.word, tokens.outermost(parameter.start, parameter.stop))
+        declared = [*itertools.takewhile(lambda word: word != "=", words)]
+        if "." in declared:
+            break
+        names += [word for word in declared if word.isidentifier()][-1:]
+    return '"' + "".join(f"{name}\\0" for name in names) + '"'
+
+
 def refuse_member_kernels(tokens: Tokens, outline: list[Declaration]) -> None:
     end_of_class = 0
     for part in outline:
@@ -135,7 +148,8 @@ def rewrite_kernel(tokens: Tokens, kernel: Declaration, is_fast: bool, unpacks: 
         start.append(
             f"{SIM}Unpacker<{_signature(tokens, kernel.parameters)}>::opbook_unpack(0, 0);"
         )
-    start.append(f"{SIM}opbook_enter_kernel(__func__, &{SIM}dynamic_view);")
+    names = _parameter_names(tokens, kernel.parameters)
+    start.append(f"{SIM}opbook_enter_kernel(__func__, {names}, &{SIM}dynamic_view);")
     tokens[kernel.body].new += " " + " ".join(start)
     # The `return` is an error in a kernel that should return a value.
     tokens[kernel.last].new = f"{SIM}opbook_reach_end_of_kernel();" * (not is_fast) + " return; }"

@@ -125,13 +125,15 @@ class Compilation:
 
     def _translate(self, *options: str) -> tuple[Translation, list[str]]:
         text, empty = self.run_preprocessor("-E", *options)
-        if not self.traits.is_cuda:
-            calls_cuda = self.traits.is_standalone and "opbook_cudart" in text
-            return translate_host_code(text) if calls_cuda else Translation(text, []), empty
+        traits = self.traits
+        if not traits.is_cuda:
+            if traits.is_extension or (traits.is_standalone and "opbook_cudart" in text):
+                return translate_host_code(text, traits.is_extension), empty
+            return Translation(text, []), empty
         if self._mentions_architecture(text):
             text = architectures.merge(text, self.run_preprocessor("-E", _ARCHITECTURE)[0])
-        traits = self.traits
-        return translate(text, traits.is_fast, self.is_linked, traits.is_standalone), empty
+        how = (traits.is_fast, self.is_linked, traits.is_standalone, traits.is_extension)
+        return translate(text, *how), empty
 
     def _instrumentation(self, translation: Translation) -> list[str]:
         compiler, is_clang = self.compiler, self.compiler.is_clang

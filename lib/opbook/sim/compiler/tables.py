@@ -12,12 +12,18 @@ from pathlib import Path
 from opbook.sim.compiler.assembly import C_PREFIX, LOCAL, Assembly, Place, Routine, resolved
 from opbook.toolchain.preprocessed import stretches
 
-#: Put before each source, so that it shows the engine its table when it is loaded.
+#: Put before each source, so that it shows the engine its table when it is loaded. The three
+#: hooks are for `let_endings_throw`.
 REGISTRATION = """
 # 1 "<opbook>" 3
 extern "C" {
 __attribute__((visibility("hidden"))) extern char opbook_table;
 __attribute__((visibility("default"))) void opbook_register(char*);
+#pragma GCC visibility push(default)
+__attribute__((noreturn)) void opbook_hook_exit(int);
+__attribute__((noreturn)) void opbook_hook_abort();
+__attribute__((noreturn)) void opbook_hook_assert_fail(const char*, ...);
+#pragma GCC visibility pop
 __attribute__((constructor(101))) static void opbook_announce() { opbook_register(&opbook_table); }
 }
 """
@@ -38,6 +44,8 @@ class Traits:
     #: Whether it is part of a program, and is not called from Python.
     is_standalone: bool
     has_per_thread_streams: bool
+    #: Whether it is part of a library that Python imports, and that may throw to it.
+    is_extension: bool = False
 
 
 def user_lines(preprocessed: str, folder: Path) -> dict[Place, str]:

@@ -66,18 +66,28 @@ def _erase_markers(tokens: Tokens) -> None:
             tokens.erase(index, index)
 
 
-def translate_host_code(preprocessed: str) -> Translation:
-    """For plain C++ that calls CUDA's runtime."""
-    tokens = Tokens(preprocessed)
-    outline = list(declarations(tokens))
+def _rewrite_calls(tokens: Tokens, outline: list[Declaration], is_extension: bool) -> None:
     for declaration in outline:
         if declaration.body is not None:
-            expressions.mark_dropped_results(tokens, range(declaration.body, declaration.last))
+            body = range(declaration.body, declaration.last)
+            expressions.mark_dropped_results(tokens, body)
+            if is_extension and not declaration.runs_on_device:
+                expressions.let_endings_throw(tokens, body)
+
+
+def translate_host_code(preprocessed: str, is_extension: bool = False) -> Translation:
+    """For plain C++ that calls CUDA's runtime, or is part of an extension."""
+    tokens = Tokens(preprocessed)
+    _rewrite_calls(tokens, list(declarations(tokens)), is_extension)
     return Translation(tokens.rewritten(), [])
 
 
 def translate(
-    preprocessed: str, is_fast: bool = False, is_linked: bool = False, unpacks: bool = False
+    preprocessed: str,
+    is_fast: bool = False,
+    is_linked: bool = False,
+    unpacks: bool = False,
+    is_extension: bool = False,
 ) -> Translation:
     """Return C++ for the simulator, or raise `BuildError` for something that it does not have.
 
@@ -96,8 +106,7 @@ def translate(
     for declaration in outline:
         if declaration.is_kernel:
             launches.rewrite_kernel(tokens, declaration, is_fast, unpacks)
-    for body in bodies:
-        expressions.mark_dropped_results(tokens, body)
+    _rewrite_calls(tokens, outline, is_extension)
     externs: set[str] = set()
     for index, word in enumerate(tokens.words):
         if word == "__launch_bounds__":

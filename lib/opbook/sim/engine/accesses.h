@@ -45,7 +45,7 @@ OPBOOK_COLD inline void report_stray(uintptr_t address, size_t size, Kind kind, 
     return;
   }
   if (here.thread && launch.has_host_pointer && !is_in_call(caller)) {  // said at the launch
-    sticky_error = cudaErrorIllegalAddress;
+    if (!launch.is_for_listener) sticky_error = cudaErrorIllegalAddress;
     abandon_launch();
   }
   stray(address, size, kind, caller).stop(cudaErrorIllegalAddress);
@@ -174,6 +174,15 @@ inline std::vector<Array*>& shared_in_launch = *new std::vector<Array*>;
 OPBOOK_COLD inline void note_first_use(Array& array, Caller caller) {
   array.last_used = ordering.launch_began;
   array.number_in_launch = UINT32_MAX;
+  if (array.origin == Origin::storage) {
+    const size_t most = launch.settings->max_bytes;
+    if ((launch.storage_bytes += array.bytes) <= most) return;
+    Finding("limit")
+        .at(caller)
+        .says("the launch uses more than the %zu MB of tensors that can be checked. Use a smaller "
+              "size, or `opbook run --fast`, which has no checks", most >> 20)
+        .stop();
+  }
   if (array.space != Space::shared) return;
   array.unwritten.reset(array.bytes);
   shared_in_launch.push_back(&array);

@@ -49,13 +49,14 @@ inline Array* allocate(size_t bytes, Home home, Origin origin, Caller caller) {
     return nullptr;
   } else if (has_checked_code &&
              devices.bytes_in_use + bytes > static_cast<size_t>(program_settings.max_bytes)) {
-    Finding("limit")
-        .at(caller)
+    Finding limit("limit");
+    limit.at(caller)
         .says(
             "with these %zu bytes the program holds more than the %lld MB that can be checked. "
             "Use a smaller size, or `opbook run --fast`, which has no checks",
-            bytes, static_cast<long long>(program_settings.max_bytes >> 20))
-        .stop();
+            bytes, static_cast<long long>(program_settings.max_bytes >> 20));
+    if (here.block || !is_for_listener()) limit.stop();
+    return limit.report(), nullptr;
   }
   Array* array = memory.allocate(bytes, origin);
   if (!array) return nullptr;
@@ -63,10 +64,7 @@ inline Array* allocate(size_t bytes, Home home, Origin origin, Caller caller) {
   devices.bytes_in_use += bytes;
   if (home != Home::pinned) devices[device].bytes_in_use += bytes;
   if (is_for_call) array->made_in_call = call.number, call.bytes += bytes;
-  if (has_checked_code && home != Home::pinned) {
-    std::memset(array->data, Unwritten::kPoison, bytes);
-    array->unwritten.reset(bytes);
-  }
+  if (has_checked_code && home != Home::pinned) array->poison();
   return array;
 }
 

@@ -1,4 +1,5 @@
-// An array is any one piece of the GPU's memory: an allocation, a variable, or a tensor's copy.
+// An array is any one piece of the GPU's memory: an allocation, a variable, a tensor's storage,
+// or the copy of some tensors that a call from Python works on.
 #pragma once
 
 #include <opbook/sim/calls.h>
@@ -24,6 +25,7 @@ struct ArrayFacts {
   Layout layout = {};
   const Line *allocated_at = nullptr, *freed_at = nullptr;
   int tensors = -1;  // for a copy of tensors, Python's number for them
+  bool is_storage = false;
 
   uintptr_t start() const { return reinterpret_cast<uintptr_t>(data); }
 
@@ -36,6 +38,7 @@ struct ArrayFacts {
     json.number("element_bytes", layout.element_bytes);
     json.add("\"allocated_at\":%s,", allocated_at ? allocated_at->json : "null");
     json.number("tensors", tensors);
+    json.number("is_storage", is_storage);
     json.add("\"shape\":[");
     for (int axis = 0; axis < layout.rank; ++axis) json.add("%zu,", layout.shape[axis]);
     json.close("]},");
@@ -71,11 +74,11 @@ struct Transfer {
   size_t end() const { return offset + (rows - 1) * pitch + width; }
 };
 
-enum class Origin : uint8_t { allocation, kernel_heap, registration, variable, tensors };
+enum class Origin : uint8_t { allocation, kernel_heap, registration, variable, tensors, storage };
 
 struct Array : ArrayFacts {
   Origin origin = Origin::allocation;
-  bool is_live = false;
+  bool is_live = false, is_parked = false;  // a parked array is freed, and keeps its pages
   bool has_known_address = false;  // for a variable: whether cudaGetSymbolAddress has given it out
   bool has_host_atomics = false;
   int device = 0;
@@ -98,6 +101,11 @@ struct Array : ArrayFacts {
   // A __device__ variable's name means nothing on the host.
   bool is_only_a_name() const {
     return origin == Origin::variable && home == Home::device && !has_known_address;
+  }
+
+  void poison() {
+    std::memset(data, Unwritten::kPoison, bytes);
+    unwritten.reset(bytes);
   }
 
   bool is_unwritten(size_t offset, size_t size) const {

@@ -33,7 +33,8 @@ class Devices {
   bool has(int device) const { return device >= 0 && device < count; }
 
   bool reaches(int device, const Array& array) const {
-    if (array.origin != Origin::allocation || array.home != Home::device) return true;
+    const bool is_allocated = array.origin == Origin::allocation || array.origin == Origin::storage;
+    if (!is_allocated || array.home != Home::device) return true;
     if (array.device == device) return true;
     return (array.pool ? array.pool->users >> device : devices_[device].peers >> array.device) & 1;
   }

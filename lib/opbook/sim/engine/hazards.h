@@ -21,7 +21,8 @@ struct Use {
   const Clock& clock;
   const char* function = nullptr;  // if it is a transfer
 
-  // Returns whether the work at `time` is unordered, and reports it if so.
+  // Returns whether the work at `time` is unordered, and reports it if so. Not to wait for a tensor
+  // library's own operator is the script's mistake, and is only shown.
   OPBOOK_COLD bool clashes_with(Time time, Kind earlier, size_t at) const {
     const Operation* operation = streams.unordered_at(time, clock);
     if (!operation || !conflict(earlier, kind)) return false;
@@ -32,6 +33,7 @@ struct Use {
         .with("other_access", static_cast<int>(earlier))
         .with_text("operation", operation->name)
         .says("%s", function ? function : "")
+        .as_warning(!operation->kind)
         .report();
     return true;
   }

@@ -13,10 +13,12 @@ class Heap {
  public:
   void* allocate(size_t bytes, bool is_cleared, Caller caller) {
     if (bytes > SIZE_MAX / 2) return nullptr;
+    const Unit* unit = unit_of(caller, call.unit);
+    // An extension's objects are mostly freed by its host, where no hook sees it.
+    if (unit && unit->is_extension) return is_cleared ? std::calloc(bytes, 1) : std::malloc(bytes);
     auto* data = static_cast<char*>(is_cleared ? std::calloc(bytes + kMargin, 1)
                                                : std::malloc(bytes + kMargin));
     if (!data) return nullptr;
-    const Unit* unit = unit_of(caller, call.unit);
     const bool is_for_python = unit && !unit->is_standalone;
     // NaN, so that a missing initialization shows. A program's host code is left as it is.
     if (is_for_python && !is_cleared) std::memset(data, Unwritten::kPoison, bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/streams.h"
+#include "listening.h"
 #include "watcher.h"
 
 namespace opbook::sim {
@@ -66,7 +67,7 @@ inline void check_size() {
   const double threads = double{1} * launch.blocks * launch.threads_per_block;
   if (threads <= (launch.is_traced ? settings.max_traced_threads : settings.max_threads)) return;
   Finding finding("limit");
-  if (is_in_call(launch.caller)) {
+  if (is_in_call(launch.caller) || launch.is_traced) {
     finding.kernel = "";
     finding.with_text("limit", launch.is_traced ? "traced threads" : "threads").stop();
   }
@@ -79,25 +80,28 @@ inline void check_size() {
 }
 
 // The rules that depend on the kernel are checked when its first thread gets there.
-OPBOOK_COLD inline void accept(const char* name, const DynamicView* view, Caller caller) {
+OPBOOK_COLD inline void accept(const char* name, const char* parameters, const DynamicView* view, Caller caller) {
   const Unit* unit = unit_of(caller);
-  launch.kernel = name, launch.view = view;
+  launch.kernel = name, launch.parameters = parameters, launch.view = view;
   for (const Kernel& kernel : std::span(unit->kernels, unit->end_of_kernels)) {
     if (caller.returns_to > kernel.begin && caller.returns_to <= kernel.end)
       check_resources(kernel);
   }
   if (launch.is_over) abandon_launch();
   launch.unit = unit;
+  if (unit->is_fast && launch.is_traced) {
+    Finding("limit").says("a fast build cannot be traced. Build it again with checks").stop();
+  }
   if ((launch.is_fast = unit->is_fast)) return pool.open();
   check_size();
 }
 
-void opbook_enter_kernel(const char* name, const DynamicView* view) {
+void opbook_enter_kernel(const char* name, const char* parameters, const DynamicView* view) {
   const Caller caller = OPBOOK_CALLER;
   if (!here.block || here.thread) {
     Finding("launch").at(caller.outer()).says("`%s` is called without <<<...>>>", name).stop();
   }
-  if (!launch.unit) accept(name, view, caller);
+  if (!launch.unit) accept(name, parameters, view, caller);
   here.thread = here.block->starting;
   here.thread->kernel_frame = caller.frame;
 }
@@ -123,7 +127,8 @@ inline void begin_checks(Stream& stream) {
   sites.clear();
   shared_in_launch.clear();
   second_write.reset();
-  if (launch.is_traced) traffic.begin_launch();
+  if (launch.is_traced && launch.is_for_listener) traffic.begin_call();
+  if (launch.is_traced) traffic.begin_launch(), pace.next_check = 0;
 }
 
 inline void run_checked_block(uint64_t number) {
@@ -143,13 +148,25 @@ inline void check_argument(const volatile void* pointer, int number) {
   launch.has_host_pointer = true;
   Finding("bad-pointer")
       .at(launch.caller)
-      .says("passes a kernel %s as argument %d",
+      .says("passes a kernel %s as argument %d%s",
             array ? "the host's address of a GPU's variable" : "a pointer to the host's memory",
-            number)
+            number, launch.is_for_listener && !array ? ". Is that tensor on the CPU?" : "")
       .report();
 }
 
-inline cudaError_t run_launch(const Request& request, const Config& config,
+// A tensor library's other streams do not wait for the default stream, nor it for them.
+inline void check_stream(const Stream& stream) {
+  if (!launch.is_for_listener || !framework || !stream.is_legacy) return;
+  if (!framework->current_stream(stream.device)) return;
+  Finding("unsynchronized")
+      .at(launch.caller)
+      .says(
+          "launches a kernel on the default stream while torch is using another, so nothing orders "
+          "it with the operators around it. Pass at::cuda::getCurrentCUDAStream() to the launch")
+      .report();
+}
+
+inline cudaError_t run_launch(const Request& request, const Settings& settings, const Config& config,
                               void (*body)(const void*), const void* arguments,
                               std::span<const volatile void* const> pointers) {
   OPBOOK_TRY(sticky_error);
@@ -160,24 +177,27 @@ inline cudaError_t run_launch(const Request& request, const Config& config,
                         here.device);
   }
   const dim3 grid = config.grid, block = config.block;
-  const Settings& settings = settings_for(request.caller);
+  const bool is_watched = !is_in_call(request.caller);
   launch_request = &request;
   launch = {.config = config,
             .blocks = uint64_t{grid.x} * grid.y * grid.z,
             .threads_per_block = block.x * block.y * block.z,
             .body = body,
             .arguments = arguments,
+            .pointers = pointers,
             .caller = request.caller,
             .line = line_of(request.caller),
             .settings = &settings,
             .device = here.device,
-            .is_traced = settings.is_traced != 0};
+            .is_traced = settings.is_traced != 0,
+            .is_for_listener = is_watched && is_for_listener()};
   check_shape(grid, block);
   if (launch.is_over) return launch.refusal;
   for (size_t index = 0; index < pointers.size(); ++index)
     check_argument(pointers[index], index + 1);
+  check_stream(*stream);
 
-  const bool is_watched = &settings == &program_settings;
+  const Interruptible interruptible(launch.is_for_listener);
   if (is_watched) give_signal_stack(), watcher.begin_launch();
   devices.show_variables_of(here.device);
   begin_checks(*stream);
@@ -191,7 +211,10 @@ inline cudaError_t run_launch(const Request& request, const Config& config,
       run_checked_block(number);
     }
   }
-  if (launch.is_traced && !launch.is_over) traffic.end_launch();
+  if (launch.is_traced && !launch.is_over) {
+    traffic.end_launch();
+    if (launch.is_for_listener) news.has_trace = GpuLock::has_news = true;
+  }
   here.block = nullptr;
   if (is_watched) watcher.end_launch();
   pace.progress_at = pace.steps;
@@ -203,8 +226,9 @@ inline cudaError_t run_launch(const Request& request, const Config& config,
 
 void opbook_launch(const Config& config, void (*body)(const void*), const void* arguments,
                    const volatile void* const* pointers, int count) {
+  const Settings settings = settings_of_launch(OPBOOK_CALLER);
   const Request request("a launch", OPBOOK_CALLER);
-  run_launch(request, config, body, arguments, {pointers, pointers + count});
+  run_launch(request, settings, config, body, arguments, {pointers, pointers + count});
   opbook_discard_result();
 }
 

@@ -33,7 +33,15 @@ inline bool is_leaving_early = false;  // so that what it had no time to free is
 
 inline void stop_if_checked(Caller caller, const char* action, const char* object = "",
                             cudaError_t error = cudaErrorLaunchFailure) {
-  if (is_checked(caller)) Finding("assert").at(caller).says("%s%s", action, object).stop(error);
+  Finding finding("assert");
+  finding.at(caller).says("%s%s", action, object);
+  if (is_checked(caller)) finding.stop(error);
+  // In an extension these calls may throw, so Python can live on. Most follow a failure of CUDA's.
+  const Unit* unit = unit_of(caller);
+  if (!unit || !unit->is_extension || !framework || !is_for_listener()) return;
+  if (!report_last_failure()) keep(finding);
+  throw_waiting_fault();
+  framework->throw_to_python(listener->waiting_fault);  // it was collected, and still cannot go on
 }
 
 void opbook_trap() {

@@ -55,8 +55,9 @@ class Memory {
     Tier* tier = choose_tier(bytes + skew, origin);
     if (!tier) return nullptr;
     const size_t in_use = std::min(tier->slots, std::max<size_t>(4096, 2 * tier->live));
+    auto is_taken = [](const Array* array) { return array && (array->is_live || array->is_parked); };
     do tier->latest = (tier->latest + 1) % in_use;
-    while (tier->arrays[tier->latest] && tier->arrays[tier->latest]->is_live);
+    while (is_taken(tier->arrays[tier->latest]));
 
     char* data = tier->start + (tier->latest << tier->shift) + tier->margin() + skew;
     const auto [first, size] = pages_around(data, bytes);
@@ -73,11 +74,24 @@ class Memory {
 
   void release(Array& array, bool stays_mapped = false) {
     const std::lock_guard lock(mutex_);
-    array.is_live = false;
+    array.is_live = array.is_parked = false;
     array.history = {}, array.unwritten = {}, array.transfers = {};
     --tiers_[(array.data >= tiers_[1].start) + (array.data >= tiers_[2].start)].live;
     const auto [first, size] = pages_around(array.data, array.bytes);
     if (!stays_mapped) reserve(size, first);
+  }
+
+  // Frees an array, and keeps its slot and pages for one of the same size class.
+  static void park(Array& array) {
+    array.is_live = false, array.is_parked = true;
+    array.history = {}, array.unwritten = {}, array.transfers.clear();
+  }
+
+  static size_t size_class(size_t bytes) { return bytes / kPage; }
+
+  static void revive(Array& array, size_t bytes) {
+    array.bytes = bytes, array.layout = {}, array.is_live = true, array.is_parked = false;
+    array.last_used = array.last_changed = 0, array.has_host_atomics = false;
   }
 
   // Lets a stray access go through harmlessly, unless there have been too many.
@@ -132,7 +146,7 @@ class Memory {
     latest_stray_ = 0;
     char* first = start_ + (data - start_) / kPage * kPage - kPage;
     if (data >= tiers_[2].start) return {first, size_t{1} << tiers_[2].shift};
-    return {first, (bytes / kPage + 4) * kPage};
+    return {first, (size_class(bytes) + 4) * kPage};
   }
 
   char* start_ = nullptr;

@@ -1,5 +1,6 @@
 // What becomes of a finding. A call from Python hands its findings back, and ends at the first
-// unless they are being collected. A program prints each at once, and goes on if it can.
+// unless they are being collected. A program prints each at once, and goes on if it can. Code that
+// a listening Python calls directly has them raised there, and an error ends its launch.
 #pragma once
 
 #include <fcntl.h>
@@ -8,9 +9,10 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <optional>
 #include <string>
 
-#include "findings.h"
+#include "listener.h"
 
 extern "C" char** environ;
 
@@ -64,8 +66,12 @@ inline void publish_counts() {
 }
 
 inline void keep(const Finding& finding) {
+  const bool is_news = !finding.is_in_call && is_for_listener();
+  std::optional<GpuLock> gpu;
+  if (is_news && !here.block) gpu.emplace();
   static std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
+  if (is_news) return add_news(finding);
   if (finding.is_in_call) {
     if (!call.is_cancelled) call_findings.add(finding);
     return;
@@ -80,6 +86,15 @@ inline void report_unread_failures() {
     if (!failure.is_waived()) keep(failure);
   }
   unread_failures.clear();
+}
+
+// For code that has read the last failure, and gives up on it. Returns whether there is one.
+inline bool report_last_failure() {
+  if (!here.failure || !here.failure->culprit.line) return false;
+  here.failure->is_discarded = false;
+  keep(*here.failure);
+  delete std::exchange(here.failure, nullptr);
+  return true;
 }
 
 // Leaves every stack of the call behind. Nothing is unwound.
@@ -117,12 +132,18 @@ OPBOOK_COLD inline void Finding::report() {
   if (is_error) report_unread_failures();  // which are likely to be the cause
   keep(*this);
   if (is_in_call && !call.settings.goes_on) abandon_call();
+  if (is_error && here.thread && launch.is_for_listener && !launch.settings->goes_on) {
+    abandon_launch();
+  }
 }
 
 OPBOOK_COLD inline void Finding::stop(cudaError_t error) {
+  // Host code that cannot go on takes Python with it, which will never hear of this.
+  if (!here.block && !is_in_call) listener = nullptr;
   // Other cores may run into the same fault before they hear of it.
   if (!here.block || !launch.is_over) report_unread_failures(), keep(*this);
   if (is_in_call) abandon_call();
+  if (here.block && launch.is_for_listener) abandon_launch();
   if (!std::strcmp(kind, "limit")) publish_counts(), _exit(1);
   if (!here.block) die_of(error == cudaErrorIllegalAddress ? SIGSEGV : SIGABRT);
   sticky_error = error;

@@ -1,5 +1,6 @@
 // The engine is one library, which programs link and Python loads. docs/engine.md explains it.
 #include "api/devices.h"
+#include "api/framework.h"
 #include "api/kernels.h"
 #include "api/pools.h"
 #include "api/transfers.h"

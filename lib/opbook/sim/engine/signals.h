@@ -101,6 +101,7 @@ inline void on_signal(int number, siginfo_t* info, void* context) {
     if (here.block || finding.is_in_call) {
       finding.stop(number == SIGSEGV ? cudaErrorIllegalAddress : cudaErrorLaunchFailure);
     }
+    listener = nullptr;  // Python will not run again
     finding.report();
   }
   if (!call.unit) report_unread_failures(), std::fflush(stdout), publish_counts();

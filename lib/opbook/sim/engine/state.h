@@ -87,6 +87,10 @@ struct Block {
 
 struct Finding;
 
+// Whether an error is waiting for Python to run again. A failure of CUDA's runtime is no error, if
+// the code goes on to read it.
+enum class Raising : uint8_t { no, unless_read, yes };
+
 // What each system thread has of its own.
 struct Here {
   Stack stack;     // the engine's stack that is in use, if any
@@ -96,6 +100,7 @@ struct Here {
   cudaError_t last_error;
   int device, lock_depth, signal_depth;
   uint32_t atomics;
+  Raising raising;
   bool has_just_failed, is_call_worker, has_signal_stack;
 };
 inline OPBOOK_THREAD_LOCAL Here here;
@@ -114,16 +119,18 @@ struct Launch {
   uint32_t threads_per_block = 0;
   void (*body)(const void*) = nullptr;
   const void* arguments = nullptr;
+  std::span<const volatile void* const> pointers = {};  // among its arguments
   Caller caller = {};
   const Line* line = nullptr;
   const Settings* settings = nullptr;
   int device = 0;
-  bool is_traced = false, has_host_pointer = false;
+  bool is_traced = false, has_host_pointer = false, is_for_listener = false;
 
   // Known once the first thread has entered the kernel.
   const Unit* unit = nullptr;
   const DynamicView* view = nullptr;
-  size_t static_shared_bytes = 0, allowed_shared_bytes = 0;
+  const char* parameters = "";  // their names, each with a 0 behind it
+  size_t static_shared_bytes = 0, allowed_shared_bytes = 0, storage_bytes = 0;
   bool is_fast = false;
   cudaError_t refusal = cudaSuccess;
   volatile bool is_over = false;  // refused, or ended by a fault
@@ -165,14 +172,23 @@ class GpuLock {
     if (!here.lock_depth++) pthread_mutex_lock(&mutex_);
   }
   ~GpuLock() {
-    if (!--here.lock_depth) pthread_mutex_unlock(&mutex_);
+    if (--here.lock_depth) return;
+    if (has_news) {
+      unlock_and_tell();
+    } else {
+      pthread_mutex_unlock(&mutex_);
+    }
   }
   // For a thread that leaves its stack without unwinding it.
   static void drop() {
     if (std::exchange(here.lock_depth, 0)) pthread_mutex_unlock(&mutex_);
   }
 
+  static inline bool has_news = false;  // for a Python that listens
+
  private:
+  static void unlock_and_tell();
+
   static inline pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
 };
 
@@ -202,9 +218,20 @@ inline uint64_t path_to(Caller caller) {
   }
 }
 
+// A tensor goes by the name of the first parameter that points into it.
+inline const char* name_of_storage(const Array& array) {
+  const char* name = launch.parameters;
+  for (size_t index = 0; here.block && *name && index < launch.pointers.size(); ++index) {
+    if (memory.beside(reinterpret_cast<uintptr_t>(launch.pointers[index])) == &array) return name;
+    name += std::strlen(name) + 1;
+  }
+  return "tensor";
+}
+
 // Dynamic shared memory has the name and the type of its latest declaration.
 inline ArrayFacts facts_of(const Array& array) {
   ArrayFacts facts = array;
+  if (array.origin == Origin::storage) facts.name = name_of_storage(array), facts.is_storage = true;
   if (here.block && &array == here.block->dynamic_shared && launch.view) {
     facts.name = launch.view->name, facts.layout.element_bytes = launch.view->element_bytes;
   }

@@ -38,7 +38,7 @@ struct Operation {
   Time began, ended;
   const Line* line;
   const char* name;  // of the kernel, or of the runtime's function
-  const char* kind;  // as `Work` in timeline.py has it
+  const char* kind;  // as `Work` in timeline.py has it, or null for a tensor library's operators
 };
 
 }  // namespace opbook::sim
@@ -102,6 +102,16 @@ class Streams {
     stream.pending.push_back(operation);
     stream.clock.raise(stream.number, operation.ended);
     settled = std::min(settled, operation.began);
+  }
+
+  // Operators that follow each other count as one, since a script may never wait for them.
+  void add_operator(Stream& stream, Time time) {
+    auto& pending = stream.pending;
+    if (pending.empty() || pending.back().kind || pending.back().ended + 1 != time) {
+      pending.push_back({time, time, nullptr, "", nullptr});
+    }
+    stream.clock.raise(stream.number, pending.back().ended = time);
+    settled = std::min(settled, time);
   }
 
   void wait_for(const Clock& clock) {

@@ -65,7 +65,7 @@ class Traffic {
       arrays_.push_back(&array);
     }
     for (size_t done = 0; done < size; done += piece) {
-      if (++touched_ > call.settings.max_accesses) refuse();
+      if (++touched_ > launch.settings->max_accesses) refuse();
       ++efforts_[here.thread->number].depth;
       log({position_of(caller), static_cast<uint32_t>(offset + done),
            static_cast<int32_t>(line ? line->number : 0),

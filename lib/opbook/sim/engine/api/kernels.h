@@ -15,6 +15,7 @@ inline namespace opbook_cudart {
 
 cudaError_t cudaLaunchKernel(const void* address, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
+  const Settings settings = settings_of_launch(OPBOOK_CALLER);
   OPBOOK_REQUEST;
   OPBOOK_KERNEL(kernel, address);
   if (!kernel->unpack) {
@@ -25,7 +26,7 @@ cudaError_t cudaLaunchKernel(const void* address, dim3 grid, dim3 block, void** 
   }
   const auto call = [&] { kernel->unpack(address, arguments); };
   const auto body = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
-  return run_launch(request, {grid, block, shared_bytes, stream}, body, &call, {});
+  return run_launch(request, settings, {grid, block, shared_bytes, stream}, body, &call, {});
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* address) {

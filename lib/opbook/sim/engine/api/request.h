@@ -92,7 +92,11 @@ void opbook_discard_result() {
   if (!std::exchange(here.has_just_failed, false)) return;
   const GpuLock lock;
   here.failure->is_discarded = true;
-  unread_failures.add(*here.failure);
+  if (here.failure->is_in_call || !is_for_listener()) {
+    unread_failures.add(*here.failure);
+  } else if (!here.failure->is_waived()) {
+    keep(*here.failure);
+  }
 }
 
 }  // namespace opbook::sim
@@ -104,6 +108,7 @@ using namespace opbook::sim;
 cudaError_t cudaPeekAtLastError() {
   const Request request(__func__, OPBOOK_CALLER);
   unread_failures.remove_if([](const Finding& unread) { return unread.error == here.last_error; });
+  if (here.raising == Raising::unless_read) news.was_failure_read = GpuLock::has_news = true;
   return sticky_error ? sticky_error : here.last_error;
 }
 

@@ -64,7 +64,8 @@ extern "C" {
 // Each thread calls `body(arguments)`. `pointers` has a null for an argument that is no pointer.
 void opbook_launch(const Config& config, void (*body)(const void*), const void* arguments,
                    const volatile void* const* pointers, int count);
-void opbook_enter_kernel(const char* name, const DynamicView* view);
+// `parameters` has their names, each with a 0 behind it.
+void opbook_enter_kernel(const char* name, const char* parameters, const DynamicView* view);
 void opbook_reach_end_of_kernel();
 // Nothing reads what the runtime call before this one has returned.
 void opbook_discard_result();

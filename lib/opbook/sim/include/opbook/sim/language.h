@@ -74,11 +74,20 @@ constexpr long launch_bound(long max_threads = kMaxThreads, long = 0, long = 0) 
   return max_threads;
 }
 
+// Such as torch's packed accessors.
+template <class T, class = void>
+constexpr bool kIsStridedView = false;
+template <class T>
+constexpr bool kIsStridedView<T, decltype(void(std::declval<const T&>().stride(0)),
+                                          void(static_cast<const volatile void*>(std::declval<const T&>().data())))> = true;
+
 template <class T>
 const volatile void* pointer_in(const T& argument) {
   if constexpr (std::is_pointer_v<std::decay_t<T>> &&
                 std::is_convertible_v<const T&, const volatile void*>) {
     return argument;
+  } else if constexpr (kIsStridedView<T>) {
+    return argument.data();
   } else {
     return nullptr;
   }

@@ -1,0 +1,27 @@
+"""What the stand-in for nvcc does more, for a command that names torch's headers."""
+
+from pathlib import Path
+
+from opbook.device.building import HEADERS
+from opbook.sim.nvcc_options import Options
+
+#: One file from each of the folders whose code is not the user's.
+_TORCH_MARK = "torch/extension.h"
+_SYSTEM_MARKS = (_TORCH_MARK, "torch/all.h", "Python.h")
+
+
+def _holds(folder: str, *marks: str) -> bool:
+    return any(Path(folder, mark).exists() for mark in marks)
+
+
+def adapt(options: Options) -> None:
+    if not any(_holds(folder, _TORCH_MARK) for folder in options.all("I") + options.all("isystem")):
+        return
+    # A fault inside torch's headers is then given the line of the extension that led there.
+    options.given = [
+        ("isystem" if name == "I" and _holds(value, *_SYSTEM_MARKS) else name, value)
+        for name, value in options.given
+        if name != "g"  # Python's own flags have it, and with torch's types it takes twice as long
+    ]
+    options.given.append(("isystem", str(HEADERS)))
+    options.is_extension = True

@@ -1,0 +1,2 @@
+// torch's headers include this, and only its CUDA builds have it.
+#pragma once

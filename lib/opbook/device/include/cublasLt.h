@@ -1,0 +1,1 @@
+#include <opbook/nvidia_types.h>

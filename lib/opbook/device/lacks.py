@@ -1,0 +1,61 @@
+"""What needs a real GPU, and the errors that name it. Operators have theirs in operators.cpp."""
+
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from opbook.device.import_hooks import after_import
+
+
+def _refusal(what: str, advice: str = "") -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise NotImplementedError(f"The simulated GPU lacks {what}.{advice}")
+
+    return refuse
+
+
+def _in_triton(jit: Any) -> None:
+    jit.JITFunction.run = _refusal("Triton", " With TRITON_INTERPRET=1 Triton runs on the CPU.")
+
+
+def _in_triton_check(module: Any) -> None:
+    module.has_triton_package = lambda: False
+
+
+def _in_inductor(scheduler: Any) -> None:
+    create = scheduler.Scheduler.create_backend
+    refuse = _refusal("Inductor's GPU code", ' Give torch.compile backend="aot_eager".')
+    scheduler.Scheduler.create_backend = lambda self, device: (
+        refuse() if device.type == "cuda" else create(self, device)
+    )
+
+
+def _in_distributed(c10d: Any) -> None:
+    create, refuse = c10d._new_process_group_helper, _refusal("NCCL", ' Use "gloo" on the CPU.')
+
+    def create_group(size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any) -> Any:
+        if "nccl" in str(backend).lower():
+            refuse()
+        return create(size, rank, ranks, backend, *rest, **options)
+
+    c10d._NCCL_AVAILABLE, c10d._new_process_group_helper = False, create_group
+
+
+def install() -> None:
+    cuda: Any = torch.cuda
+    cuda.CUDAGraph.__new__ = _refusal("CUDA graphs")
+    cuda.graphs._graph_pool_handle = _refusal("CUDA graphs")
+    cuda.nccl.is_available = lambda tensors: False
+    refuse_sharing = _refusal("sharing tensors between processes", " Send them by the CPU.")
+    torch.UntypedStorage._share_cuda_ = refuse_sharing  # type: ignore[method-assign]
+    # Those of a CUDA build would call the driver. cuda_module.py then replaces what it has.
+    for name in dir(torch._C):
+        if name.startswith("_cuda_") and callable(getattr(torch._C, name)):
+            setattr(torch._C, name, _refusal(f"torch._C.{name}"))
+    if os.environ.get("TRITON_INTERPRET") != "1":
+        after_import("triton.runtime.jit", _in_triton)
+    after_import("torch.utils._triton", _in_triton_check)
+    after_import("torch._inductor.scheduler", _in_inductor)
+    after_import("torch.distributed.distributed_c10d", _in_distributed)

@@ -1,0 +1,201 @@
+// The other half of the device's library: a CUDA kernel for each of torch's own operators.
+#include <ATen/EmptyTensor.h>
+
+#include "on_cpu.h"
+
+namespace opbook::device {
+namespace {
+
+using c10::DispatchKey, c10::IValue, c10::OperatorHandle;
+using torch::jit::pop, torch::jit::push;
+
+constexpr c10::DispatchKeySet kCuda(DispatchKey::CUDA);
+
+// Memory
+
+// The arguments are the sizes, perhaps the strides, a dtype, a layout, a device, `pin_memory`, and
+// otherwise a memory format.
+template <bool has_strides>
+void empty(const OperatorHandle&, Stack* stack) {
+  const IValue *arguments = &*(stack->end() - 6), *options = arguments + 1 + has_strides;
+  TORCH_CHECK(!options[3].toOptional<bool>().value_or(false), "Only dense CPU tensors can be pinned");
+  const c10::OptionalDeviceGuard guard(options[2].toOptional<c10::Device>());
+  const auto sizes = arguments[0].toDimVector();
+  const auto dtype = c10::dtype_or_default(options[0].toOptional<c10::ScalarType>());
+  at::Tensor tensor =
+      has_strides ? at::detail::empty_strided_generic(sizes, arguments[1].toDimVector(), device_allocator(), kCuda, dtype)
+                  : at::detail::empty_generic(sizes, device_allocator(), kCuda, dtype, options[4].toOptional<c10::MemoryFormat>());
+  describe(tensor);
+  torch::jit::drop(*stack, 6);
+  push(*stack, std::move(tensor));
+}
+
+// The CPU's `resize_` and `set_` grow a storage by its own allocator, and copy what it held.
+void reshape_storage(const OperatorHandle& op, Stack* stack) {
+  const at::Tensor self = (stack->end() - op.schema().arguments().size())->toTensor();
+  const c10::DeviceGuard guard(self.device());
+  const c10::Storage storage = self.storage();
+  const size_t bytes = storage.nbytes();
+  call_cpu_kernel(op, stack);
+  if (storage.nbytes() == bytes) return;
+  describe(self);
+  const Touch kept{storage.data(), bytes, true, false};
+  opbook_note_operator("aten::resize_", self.get_device(), &kept, 1);
+}
+
+void set_to_nothing(const OperatorHandle&, Stack* stack) {
+  const at::Tensor& self = stack->back().toTensor();
+  self.set_({c10::Storage::use_byte_size_t(), 0, {nullptr, self.device()}, device_allocator(), true}, 0, {0}, {});
+}
+
+void record_stream(const OperatorHandle&, Stack* stack) { torch::jit::drop(*stack, 2); }
+
+// Copies
+
+void order_after(c10::Device later, c10::Device earlier) {
+  c10::DeviceGuard guard(earlier);
+  cudaEvent_t event;
+  cudaEventCreate(&event), cudaEventRecord(event, current_stream(earlier.index()));
+  guard.reset_device(later);
+  cudaStreamWaitEvent(current_stream(later.index()), event), cudaEventDestroy(event);
+}
+
+void note_copy(const at::Tensor& tensor, bool is_written) {
+  const Touch touch = touch_of(tensor, is_written);
+  if (tensor.is_cuda()) opbook_note_operator("aten::copy_", tensor.get_device(), &touch, 1);
+}
+
+void copy(const OperatorHandle& op, Stack* stack) {
+  const bool is_non_blocking = pop(*stack).toBool();
+  const at::Tensor from = pop(*stack).toTensor(), to = pop(*stack).toTensor();
+  const c10::Device device = (to.is_cuda() ? to : from).device();
+  Twins twins(device);
+  auto for_cpu = [&](const at::Tensor& tensor) { return tensor.is_cuda() ? twins.of(tensor) : tensor; };
+  push(*stack, for_cpu(to), for_cpu(from), false);
+  {
+    const InCpuKernel scope(device);
+    call_cpu_kernel(op, stack);
+  }
+  stack->back() = to;
+
+  // Between two devices, the current stream of each waits for the other's.
+  const bool is_across = from.is_cuda() && from.device() != device;
+  if (is_across) order_after(from.device(), device);
+  note_copy(from, false);
+  if (is_across) order_after(device, from.device());
+  note_copy(to, true);
+  const at::Tensor& on_host = to.is_cuda() ? from : to;
+  if (on_host.is_cuda()) return;
+  const bool is_pinned = opbook_find_storage(on_host.storage().data()).home == Home::pinned;
+  if (!is_non_blocking || !is_pinned) wait_for(device);
+}
+
+// Where CUDA's kernel does more than the CPU's
+
+// The CPU's would draw from the CPU's generator.
+void dropout(const OperatorHandle&, Stack* stack) {
+  const bool is_training = pop(*stack).toOptional<bool>().value_or(true);
+  const double dropped = pop(*stack).toDouble(), kept = is_training ? 1 - dropped : 1;
+  const at::Tensor x = pop(*stack).toTensor();
+  const at::Tensor mask = x.new_empty(x.sizes(), c10::kBool).bernoulli_(kept);
+  push(*stack, x.mul(mask).mul_(kept ? 1 / kept : 0), mask);
+}
+
+// (x, dim, half_to_float)
+void widen_before_softmax(IValue* arguments) {
+  if (!arguments[2].toBool()) return;
+  arguments[0] = arguments[0].toTensor().to(c10::kFloat), arguments[2] = false;
+}
+
+// (grad, y, dim, x's dtype). Autograd casts the result to that dtype.
+void stay_wide_after_softmax(IValue* arguments) {
+  arguments[3] = arguments[0].toTensor().scalar_type();
+}
+
+// Registration
+
+void lacks_operator(const OperatorHandle& op, Stack*) {
+  lacks(c10::toString(op.operator_name()) + ", for which torch has no CPU kernel");
+}
+
+void lacks_layout(const OperatorHandle&, c10::DispatchKeySet keys, Stack*) {
+  lacks(keys.has(DispatchKey::Quantized)      ? "quantized tensors"
+        : keys.has(DispatchKey::NestedTensor) ? "nested tensors"
+                                              : "sparse tensors");
+}
+
+template <c10::BoxedKernel::BoxedKernelFunction* function>
+c10::KernelFunction kernel() {
+  return c10::KernelFunction::makeFromBoxedFunction<function>();
+}
+
+c10::KernelFunction on_cpu(OnCpu::Adjust adjust = nullptr) {
+  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<OnCpu>(adjust));
+}
+
+bool is_view(const c10::FunctionSchema& schema) {
+  const c10::AliasInfo* alias = schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
+  return alias && !alias->isWrite();
+}
+
+// Nothing, for an operator that torch makes out of others on every device.
+std::optional<c10::KernelFunction> kernel_for(const OperatorHandle& op) {
+  const std::string whole = c10::toString(op.operator_name()).substr(std::strlen("aten::"));
+  const std::string name = whole.substr(0, whole.find('.'));
+  if (whole == "empty.memory_format") return kernel<empty<false>>();
+  if (whole == "empty_strided") return kernel<empty<true>>();
+  if (whole == "set_") return kernel<set_to_nothing>();
+  if (name == "set_" || name == "resize_") return kernel<reshape_storage>();
+  if (whole == "record_stream") return kernel<record_stream>();
+  if (whole == "copy_") return kernel<copy>();
+  if (whole == "native_dropout") return kernel<dropout>();
+  if (whole == "_softmax" || whole == "_log_softmax") return on_cpu(widen_before_softmax);
+  if (whole == "_softmax_backward_data" || whole == "_log_softmax_backward_data") {
+    return on_cpu(stay_wide_after_softmax);
+  }
+  // These are written for every device, but look at which it is.
+  for (const char* special : {"convolution", "_convolution", "convolution_backward"}) {
+    if (whole == special) return on_cpu();
+  }
+  if (op.hasKernelForDispatchKey(DispatchKey::CPU)) {
+    return is_view(op.schema()) || name == "is_set_to" ? kernel<call_cpu_kernel>() : on_cpu();
+  }
+  if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU)) return kernel<lacks_operator>();
+  // A CUDA build has kernels of its own for some of those that are written for every device.
+  if (op.hasKernelForDispatchKey(DispatchKey::CUDA)) return kernel<call_cpu_kernel>();
+  return std::nullopt;
+}
+
+struct Silence : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+};
+
+}  // namespace
+
+// There is no fallback for the dense key: an extension's operator that has only a CPU kernel must
+// refuse CUDA tensors, as it does on a GPU.
+void register_operators() {
+  Silence silence;  // about each kernel of a CUDA build that is replaced
+  const c10::WarningUtils::WarningHandlerGuard guard(&silence);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
+  constexpr DispatchKey kLacking[] = {DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA,
+                                      DispatchKey::QuantizedCUDA, DispatchKey::NestedTensorCUDA};
+  const auto lack = c10::KernelFunction::makeFromBoxedFunction<lacks_layout>();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
+    if (!op) continue;
+    auto add = [&](DispatchKey key, const c10::KernelFunction& kernel) {
+      registrations.push_back(dispatcher.registerImpl(name, key, kernel, {}, nullptr, "opbook"));
+    };
+    if (const auto kernel = kernel_for(*op)) add(DispatchKey::CUDA, *kernel);
+    for (const DispatchKey key : kLacking) {
+      if (op->hasKernelForDispatchKey(key)) add(key, lack);
+    }
+  }
+  for (const DispatchKey key : kLacking) {
+    registrations.push_back(dispatcher.registerFallback(key, lack, "opbook"));
+  }
+}
+
+}  // namespace opbook::device

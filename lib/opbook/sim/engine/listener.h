@@ -1,0 +1,71 @@
+// Once Python listens, the findings of code that it calls directly go to it. listener.py is the
+// other side.
+//
+// Such code runs on Python's own thread, and cannot be unwound from a hook or through ctypes. So an
+// error becomes an asynchronous exception, which Python raises as soon as the call returns.
+#pragma once
+
+#include <opbook/sim/framework.h>
+
+#include "findings.h"
+
+namespace opbook::sim {
+
+// Mirrored by `_Listener` in listener.py.
+struct Listener {
+  // Fills in whether the calling thread collects faults, or traces.
+  void (*ask)(Settings* settings);
+  // Takes lines of JSON, and returns whether one of the findings is to be raised.
+  bool (*tell)(const char* findings, const char* launches, const void* accesses, size_t bytes);
+  void* waiting_fault;  // a class, whose instance is that finding
+
+  // CPython's own functions.
+  void* (*thread_state)();
+  unsigned long (*thread_id)();
+  int (*take_gil)();
+  void (*release_gil)(int);
+  int (*set_async_exception)(unsigned long thread, void* exception);
+};
+
+inline const Listener* listener = nullptr;
+inline const Framework* framework = nullptr;
+
+// What Python is told when the GPU's lock is let go. With it held, to wait for the GIL could hang.
+struct News {
+  Findings findings;
+  bool has_trace = false, was_failure_read = false;
+};
+inline News news;
+
+inline bool is_for_listener() {
+  if (here.block) return launch.is_for_listener;
+  return listener && !here.is_call_worker && listener->thread_state();
+}
+
+inline void set_raising(Raising raising) {
+  const int gil = listener->take_gil();
+  listener->set_async_exception(listener->thread_id(),
+                                raising == Raising::no ? nullptr : listener->waiting_fault);
+  listener->release_gil(gil);
+  here.raising = raising;
+}
+
+// The caller holds the GPU's lock, or works for a launch that does.
+inline void add_news(const Finding& finding) {
+  if (here.raising == Raising::no) {
+    news.findings.add(finding);
+    GpuLock::has_news = true;
+  } else if (finding.is_error && !finding.is_discarded) {
+    here.raising = Raising::yes;  // the first is likely to be the cause
+  }
+}
+
+// Returns if no fault is waiting, or no library can carry it.
+inline void throw_waiting_fault() {
+  if (here.raising == Raising::no || !framework) return;
+  set_raising(Raising::no);
+  here.last_error = cudaSuccess;
+  framework->throw_to_python(listener->waiting_fault);
+}
+
+}  // namespace opbook::sim
