@@ -62,11 +62,12 @@ def _compare(op: Any, sample: Any) -> bool:
     except (RuntimeError, AssertionError, TypeError, ValueError):
         return False
     has_values = torch.equal(state, torch.get_rng_state()) and not op.has_nondeterministic_output
-    takes_cuda = any(isinstance(t, torch.Tensor) and t.is_cuda for t in tree_leaves(call))
+    leaves = tree_leaves(call)
+    asks_for_cpu = any(isinstance(v, str | torch.device) and str(v) == "cpu" for v in leaves)
+    stays = any(isinstance(v, torch.Tensor) and v.is_cuda for v in leaves) and not asks_for_cpu
     for actual, wanted in zip(_results(op, call, sample), expected, strict=True):
         if isinstance(actual, torch.Tensor):
-            stays = actual.is_cuda or not takes_cuda or op.name == "to"
-            assert stays, "a result is on the CPU"
+            assert actual.is_cuda or not stays, "a result is on the CPU"
             assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
         if has_values and actual is not None:
             torch.testing.assert_close(actual, wanted, check_device=False, equal_nan=True)

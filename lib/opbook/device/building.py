@@ -17,7 +17,7 @@ _NATIVE = Path(__file__).parent / "native"
 #: Extensions link these, and each is the device's library here.
 _LIBRARIES = ("c10_cuda", "torch_cuda")
 _FLAGS = ["-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-pthread", "-fvisibility=hidden", "-w"]
-_FLAGS += ["-fvisibility-inlines-hidden", "-fno-omit-frame-pointer"]
+_FLAGS += ["-fvisibility-inlines-hidden", "-fno-omit-frame-pointer", "-DAT_PER_OPERATOR_HEADERS"]
 
 
 def _lacking_overrides(torch_folder: Path) -> str:

@@ -1,8 +1,11 @@
 """What the stand-in for nvcc does more, for a command that names torch's headers."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from opbook.device import precompiled, renaming
 from opbook.device.building import HEADERS
+from opbook.sim.compiler.pipeline import Compilation
 from opbook.sim.nvcc_options import Options
 
 #: One file from each of the folders whose code is not the user's.
@@ -12,6 +15,12 @@ _SYSTEM_MARKS = (_TORCH_MARK, "torch/all.h", "Python.h")
 
 def _holds(folder: str, *marks: str) -> bool:
     return any(Path(folder, mark).exists() for mark in marks)
+
+
+def _to_assembly(compilation: Compilation, target: Path, listing: Sequence[str]) -> str:
+    if compilation.traits.is_cuda:
+        return precompiled.with_prelude(compilation).to_assembly(*listing)
+    return renaming.to_assembly(compilation, target, listing)
 
 
 def adapt(options: Options) -> None:
@@ -24,4 +33,4 @@ def adapt(options: Options) -> None:
         if name != "g"  # Python's own flags have it, and with torch's types it takes twice as long
     ]
     options.given.append(("isystem", str(HEADERS)))
-    options.is_extension = True
+    options.compile_extension = _to_assembly

@@ -54,6 +54,7 @@ def install() -> None:
     for name in dir(torch._C):
         if name.startswith("_cuda_") and callable(getattr(torch._C, name)):
             setattr(torch._C, name, _refusal(f"torch._C.{name}"))
+    torch._C._cuda_jiterator_compile_and_launch_kernel = _refusal("the jiterator")
     if os.environ.get("TRITON_INTERPRET") != "1":
         after_import("triton.runtime.jit", _in_triton)
     after_import("torch.utils._triton", _in_triton_check)

@@ -80,7 +80,7 @@ class _Build:
             Path.cwd(),
             tuple(flags),
             (*self._preprocessor_flags(), *["-D__CUDACC_RDC__"] * is_linked),
-            Traits(is_cuda, self._is_fast, is_standalone=True, has_per_thread_streams=is_per_thread, is_extension=options.is_extension),
+            Traits(is_cuda, self._is_fast, is_standalone=True, has_per_thread_streams=is_per_thread, is_extension=bool(options.compile_extension)),
             is_linked=is_linked,
         )
 
@@ -98,7 +98,10 @@ class _Build:
             flags += ["-isystem", str(pipeline.HEADERS)]
             run_tool([*command, *flags, "-x", "c", "-c", source, "-o", target])
             return
-        text = self._compilation(source).to_assembly(*listing)
+        if options.compile_extension:
+            text = options.compile_extension(self._compilation(source), target, listing)
+        else:
+            text = self._compilation(source).to_assembly(*listing)
         with tempfile.NamedTemporaryFile(suffix=".s", dir=self._temporary) as file:
             file.write(text.encode(errors="surrogateescape"))
             file.flush()

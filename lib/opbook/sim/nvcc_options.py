@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opbook.sim.compiler.pipeline import Compilation
 from opbook.toolchain import BuildError
 
 # Each option goes by its short name. These take a value.
@@ -115,8 +116,9 @@ class Options:
     inputs: list[Path] = field(default_factory=list)
     #: In their order, by their short names. A switch's value is empty.
     given: list[tuple[str, str]] = field(default_factory=list)
-    #: Whether it builds part of a library that Python imports.
-    is_extension: bool = False
+    #: For a library that Python imports. It returns a source's assembly, and is given the object's
+    #: path and the flags that list its headers.
+    compile_extension: Callable[[Compilation, Path, Sequence[str]], str] | None = None
 
     def __contains__(self, name: str) -> bool:
         return bool(self.all(name))

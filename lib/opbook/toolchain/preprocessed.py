@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 TOKEN = re.compile(
@@ -35,6 +36,13 @@ class Stretch(NamedTuple):
 def unescape(name: str) -> str:
     """Read a file's name as compilers quote it."""
     return os.fsdecode(os.fsencode(name).decode("unicode_escape").encode("latin-1"))
+
+
+def files_of_rule(rule: str, folder: Path) -> list[Path]:
+    """Return what a rule for make depends on. The compiler that wrote it ran in `folder`."""
+    listed = rule.replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
+    names = [re.sub(r"\\([ #])", r"\1", name) for name in re.findall(r"(?:\\ |\S)+", listed)]
+    return [folder / name.replace("$$", "$") for name in names]
 
 
 def stretches(text: str) -> Iterator[Stretch]:

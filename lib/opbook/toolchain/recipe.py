@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import re
 import shlex
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from opbook.toolchain.errors import BuildError
 from opbook.toolchain.plain_paths import plain_paths
+from opbook.toolchain.preprocessed import files_of_rule
 from opbook.toolchain.tools import Compiler, Nvcc, find_compiler, find_nvcc, run_tool_with_remarks
 
 # torch is imported only where it is used, since `opbook run` builds programs without it.
@@ -115,9 +115,7 @@ class Recipe:
 
     def inputs(self) -> list[Path]:
         """Return the source and every header it includes, system headers aside."""
-        rule = self.run_compiler("-MM", "-MT", "library").partition(":")[2].replace("\\\n", " ")
-        names = [re.sub(r"\\([ #])", r"\1", name) for name in re.findall(r"(?:\\ |\S)+", rule)]
-        return [self.source.parent / name.replace("$$", "$") for name in names]
+        return files_of_rule(self.run_compiler("-MM", "-MT", "library"), self.source.parent)
 
     def key(self) -> str:
         """Return a digest of everything that shapes the library. Folder names do not."""

@@ -10,8 +10,13 @@ namespace opbook::device {
 
 using torch::jit::Stack;
 
-inline void call_cpu_kernel(const c10::OperatorHandle& op, Stack* stack) {
-  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+// The key of the same layout, such as SparseCPU for SparseCUDA.
+inline c10::DispatchKey cpu_key(c10::DispatchKey key) {
+  return c10::toRuntimePerBackendFunctionalityKey(c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
+}
+
+inline void call_cpu_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(cpu_key(keys.highestPriorityTypeId())), stack);
 }
 
 // `visit` gets each defined tensor of a value, which may be a list.
@@ -71,7 +76,7 @@ class OnCpu final : public c10::OperatorKernel {
 
   explicit OnCpu(Adjust adjust = nullptr) : adjust_(adjust) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, Stack* stack) const {
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     const c10::FunctionSchema& schema = op.schema();
     const std::vector<c10::Argument>& parameters = schema.arguments();
     const size_t first = stack->size() - parameters.size();
@@ -100,7 +105,7 @@ class OnCpu final : public c10::OperatorKernel {
 
     try {
       const InCpuKernel scope(device);
-      call_cpu_kernel(op, stack);
+      call_cpu_kernel(op, keys, stack);
     } catch (const c10::Error&) {
       opbook_throw_waiting_fault();  // which is likely to be the cause
       throw;
@@ -108,7 +113,10 @@ class OnCpu final : public c10::OperatorKernel {
 
     twins.write_back();
     c10::SmallVector<Touch, 8> touches;
-    for (const auto& [tensor, is_written] : used) touches.push_back(touch_of(tensor, is_written));
+    for (const auto& [tensor, is_written] : used) {
+      if (is_written && tensor.layout() != c10::kStrided) twins.write_back_parts(tensor);
+      touches.push_back(touch_of(tensor, is_written));
+    }
     for (size_t index = first; index < stack->size(); ++index) {
       replace_tensors((*stack)[index], [&](const at::Tensor& from_cpu) {
         at::Tensor result = twins.result(from_cpu);

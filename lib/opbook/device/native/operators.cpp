@@ -36,7 +36,7 @@ void reshape_storage(const OperatorHandle& op, Stack* stack) {
   const c10::DeviceGuard guard(self.device());
   const c10::Storage storage = self.storage();
   const size_t bytes = storage.nbytes();
-  call_cpu_kernel(op, stack);
+  call_cpu_kernel(op, kCuda, stack);
   if (storage.nbytes() == bytes) return;
   describe(self);
   const Touch kept{storage.data(), bytes, true, false};
@@ -74,7 +74,7 @@ void copy(const OperatorHandle& op, Stack* stack) {
   push(*stack, for_cpu(to), for_cpu(from), false);
   {
     const InCpuKernel scope(device);
-    call_cpu_kernel(op, stack);
+    call_cpu_kernel(op, kCuda, stack);
   }
   stack->back() = to;
 
@@ -101,6 +101,11 @@ void dropout(const OperatorHandle&, Stack* stack) {
   push(*stack, x.mul(mask).mul_(kept ? 1 / kept : 0), mask);
 }
 
+void answer_no(const OperatorHandle& op, Stack* stack) {
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  push(*stack, false);
+}
+
 // (x, dim, half_to_float)
 void widen_before_softmax(IValue* arguments) {
   if (!arguments[2].toBool()) return;
@@ -119,10 +124,10 @@ void lacks_operator(const OperatorHandle& op, Stack*) {
 }
 
 void lacks_layout(const OperatorHandle&, c10::DispatchKeySet keys, Stack*) {
-  lacks(keys.has(DispatchKey::Quantized)      ? "quantized tensors"
-        : keys.has(DispatchKey::NestedTensor) ? "nested tensors"
-                                              : "sparse tensors");
+  lacks(keys.has(DispatchKey::Quantized) ? "quantized tensors" : "nested tensors");
 }
+
+c10::KernelFunction as_it_is() { return c10::KernelFunction::makeFromBoxedFunction<call_cpu_kernel>(); }
 
 template <c10::BoxedKernel::BoxedKernelFunction* function>
 c10::KernelFunction kernel() {
@@ -138,10 +143,10 @@ bool is_view(const c10::FunctionSchema& schema) {
   return alias && !alias->isWrite();
 }
 
-// Nothing, for an operator that torch makes out of others on every device.
-std::optional<c10::KernelFunction> kernel_for(const OperatorHandle& op) {
-  const std::string whole = c10::toString(op.operator_name()).substr(std::strlen("aten::"));
-  const std::string name = whole.substr(0, whole.find('.'));
+// For the operators on dense tensors that are not simply the CPU's.
+std::optional<c10::KernelFunction> special_kernel(const std::string& name, const std::string& whole) {
+  if (name == "is_set_to") return as_it_is();
+  if (name == "_use_cudnn_ctc_loss" || name == "_use_miopen_ctc_loss") return kernel<answer_no>();
   if (whole == "empty.memory_format") return kernel<empty<false>>();
   if (whole == "empty_strided") return kernel<empty<true>>();
   if (whole == "set_") return kernel<set_to_nothing>();
@@ -157,13 +162,25 @@ std::optional<c10::KernelFunction> kernel_for(const OperatorHandle& op) {
   for (const char* special : {"convolution", "_convolution", "convolution_backward"}) {
     if (whole == special) return on_cpu();
   }
-  if (op.hasKernelForDispatchKey(DispatchKey::CPU)) {
-    return is_view(op.schema()) || name == "is_set_to" ? kernel<call_cpu_kernel>() : on_cpu();
-  }
-  if (!op.hasComputedKernelForDispatchKey(DispatchKey::CPU)) return kernel<lacks_operator>();
-  // A CUDA build has kernels of its own for some of those that are written for every device.
-  if (op.hasKernelForDispatchKey(DispatchKey::CUDA)) return kernel<call_cpu_kernel>();
   return std::nullopt;
+}
+
+// Nothing, for an operator that torch makes out of others on every device.
+std::optional<c10::KernelFunction> kernel_for(const OperatorHandle& op, DispatchKey key) {
+  const std::string whole = c10::toString(op.operator_name()).substr(std::strlen("aten::"));
+  const std::string name = whole.substr(0, whole.find('.'));
+  const bool is_dense = key == DispatchKey::CUDA, is_replaced = op.hasKernelForDispatchKey(key);
+  if (const auto special = is_dense ? special_kernel(name, whole) : std::nullopt) return special;
+  if (op.hasKernelForDispatchKey(cpu_key(key))) {
+    // Views touch no element, and a sparse tensor is copied part by part.
+    const bool fits_any_device = is_view(op.schema()) || (!is_dense && name.starts_with("copy_"));
+    return fits_any_device ? as_it_is() : on_cpu();
+  }
+  // A CUDA build has kernels of its own for some of those that are written for every device.
+  if (op.hasComputedKernelForDispatchKey(cpu_key(key))) {
+    return is_replaced ? std::optional(as_it_is()) : std::nullopt;
+  }
+  return is_dense || is_replaced ? std::optional(kernel<lacks_operator>()) : std::nullopt;
 }
 
 struct Silence : c10::WarningHandler {
@@ -179,8 +196,7 @@ void register_operators() {
   const c10::WarningUtils::WarningHandlerGuard guard(&silence);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
-  constexpr DispatchKey kLacking[] = {DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA,
-                                      DispatchKey::QuantizedCUDA, DispatchKey::NestedTensorCUDA};
+  constexpr DispatchKey kLacking[] = {DispatchKey::QuantizedCUDA, DispatchKey::NestedTensorCUDA};
   const auto lack = c10::KernelFunction::makeFromBoxedFunction<lacks_layout>();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
@@ -188,7 +204,9 @@ void register_operators() {
     auto add = [&](DispatchKey key, const c10::KernelFunction& kernel) {
       registrations.push_back(dispatcher.registerImpl(name, key, kernel, {}, nullptr, "opbook"));
     };
-    if (const auto kernel = kernel_for(*op)) add(DispatchKey::CUDA, *kernel);
+    for (const auto key : {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA}) {
+      if (const auto kernel = kernel_for(*op, key)) add(key, *kernel);
+    }
     for (const DispatchKey key : kLacking) {
       if (op->hasKernelForDispatchKey(key)) add(key, lack);
     }

@@ -21,11 +21,11 @@ from opbook.toolchain.tools import Compiler, run_tool, run_tool_with_remarks
 
 HEADERS = Path(__file__).parents[1] / "include"
 
-_AS_NVCC = [
-    *("-D__CUDACC__", "-D__NVCC__", "-D__CUDACC_VER_MAJOR__=12", "-D__CUDACC_VER_MINOR__=8"),
-    *("-D__CUDACC_VER_BUILD__=0", "-include", "cuda_runtime.h", "-x", "c++"),
-]
-_ARCHITECTURE = "-D__CUDA_ARCH__=750"
+_NVCC_MACROS = ["-D__CUDACC__", "-D__NVCC__", "-D__CUDACC_VER_MAJOR__=12"]
+_NVCC_MACROS += ["-D__CUDACC_VER_MINOR__=8", "-D__CUDACC_VER_BUILD__=0"]
+_AS_NVCC = [*_NVCC_MACROS, "-include", "cuda_runtime.h", "-x", "c++"]
+_ARCHITECTURE = ["-include", "opbook/sim/architecture.h"]
+_USE_OF_PRELUDE = re.compile(r"^#pragma GCC pch_preprocess .*", re.MULTILINE)
 _MISSING_HEADER = re.compile(r"fatal error: '?([^\s':]+)'?:? (?:No such file|file not found)")
 
 # Both kinds of build round alike, and let the engine follow their calls.
@@ -94,10 +94,23 @@ class Compilation:
     main: Path | None = None
     #: Whether other files can use its `__device__` variables.
     is_linked: bool = False
+    #: A header that needs no translation, to come first. gcc takes its precompiled form.
+    prelude: Path | None = None
+
+    def precompile(self, header: Path, target: Path) -> None:
+        """Do that for a prelude, under gcc."""
+        if not self.compiler.is_clang:
+            flags = [*self.flags, *self.preprocessor_flags, *self._instrumentation(False)]
+            flags += ["-g1", "-isystem", str(HEADERS), *_NVCC_MACROS, "-x", "c++-header"]
+            run_tool([*self.compiler.command, *flags, header, "-o", target], cwd=self.folder)
 
     def run_preprocessor(self, *options: str) -> tuple[str, list[str]]:
         """Return its output, and the headers for which empty ones stood in."""
-        command = [*self.compiler.command, *self.flags, *self.preprocessor_flags, *options]
+        command = [*self.compiler.command, *self.flags]
+        if self.prelude:
+            command += [*self._instrumentation(False), "-g1", "-fpch-preprocess"]
+            command += ["-include", str(self.prelude)]
+        command += [*options, *self.preprocessor_flags]
         if not self.compiler.is_clang:
             # Or gcc marks part of a line as a system header's, where it uses a macro such as NULL.
             command.append("-ftrack-macro-expansion=0")
@@ -131,17 +144,24 @@ class Compilation:
                 return translate_host_code(text, traits.is_extension), empty
             return Translation(text, []), empty
         if self._mentions_architecture(text):
-            text = architectures.merge(text, self.run_preprocessor("-E", _ARCHITECTURE)[0])
+            text = architectures.merge(text, self.run_preprocessor("-E", *_ARCHITECTURE)[0])
         how = (traits.is_fast, self.is_linked, traits.is_standalone, traits.is_extension)
         return translate(text, *how), empty
 
-    def _instrumentation(self, translation: Translation) -> list[str]:
+    @property
+    def _checks_only_addresses(self) -> bool:
+        """An extension's binding holds no kernel, and is long to compile as it is."""
+        return self.traits.is_extension and not self.traits.is_cuda
+
+    def _instrumentation(self, has_volatile: bool) -> list[str]:
         compiler, is_clang = self.compiler, self.compiler.is_clang
         flags = [*(_CLANG if is_clang else _GCC)]
         volatile = _CLANG_VOLATILE if is_clang else _GCC_VOLATILE
         if self.traits.is_fast:
             flags += [] if is_clang else _GCC_FAST
-            return flags + ["-fsanitize=thread", "-Wno-tsan", *volatile] * translation.has_volatile
+            return flags + ["-fsanitize=thread", "-Wno-tsan", *volatile] * has_volatile
+        if self._checks_only_addresses:
+            return [*flags, "-fsanitize=thread", *["-Wno-tsan"] * (not is_clang), *volatile]
         flags += [*(_CLANG_HOOKS if is_clang else _GCC_HOOKS), *volatile]
         # From version 16 on, clang does not otherwise check an array that ends a struct.
         if is_clang and compiler.accepts(_STRICT_ARRAYS):
@@ -154,8 +174,9 @@ class Compilation:
         sides = nvcc_rules.Sides(translation.functions, self.folder)
         with tempfile.TemporaryDirectory() as temporary:
             copy = Path(temporary) / "source.ii"
-            # The first line names the source.
-            text = translation.text.partition("\n")[0] + tables.REGISTRATION + translation.text
+            # The first line names the source, and no code may come before a precompiled header.
+            start = [translation.text.partition("\n")[0], *_USE_OF_PRELUDE.findall(translation.text)]
+            text = "\n".join(start) + tables.REGISTRATION + _USE_OF_PRELUDE.sub("", translation.text)
             copy.write_text(text, encoding="utf-8", errors="surrogateescape")
             command = [*self.compiler.command, "-g1", *self.flags, "-Wvla", *options, str(copy)]
             try:
@@ -175,7 +196,7 @@ class Compilation:
     def to_assembly(self, *preprocessor_options: str) -> str:
         translation, empty = self._translate(*preprocessor_options)
         output = self._compile(
-            translation, empty, *self._instrumentation(translation), "-S", "-o", "-"
+            translation, empty, *self._instrumentation(translation.has_volatile), "-S", "-o", "-"
         )
         traits = self.traits
         assembly = Assembly(output, self.folder, has_patterns=not traits.is_fast)
@@ -208,7 +229,8 @@ class Compilation:
     def _hooks(self, assembly: Assembly) -> dict[str, str]:
         if self.traits.is_fast:
             return FAST_HOOKS
-        hooks = CHECKING_HOOKS if self.compiler.is_clang else {**GCC_READS, **CHECKING_HOOKS}
+        has_one_pass = self.compiler.is_clang or self._checks_only_addresses
+        hooks = CHECKING_HOOKS if has_one_pass else {**GCC_READS, **CHECKING_HOOKS}
         # A buffer spares each call from Python a relay, but other output would overtake it.
         if (
             self.traits.is_cuda
