@@ -31,11 +31,15 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        needs_gpu = item.get_closest_marker("gpu") is not None
+        marks = {mark.name for mark in item.iter_markers()}
+        needs_gpu = bool(marks & {"gpu", "simulated"})
         if config.option.gpu:
-            return needs_gpu or "device" in getattr(item, "fixturenames", ())
+            from opbook.device import is_simulated
+
+            unfit = {"hardware", "full", "huge"} if is_simulated() else {"simulated"}
+            return not marks & unfit and (needs_gpu or "device" in getattr(item, "fixturenames", ()))
         return not needs_gpu and all(
-            (item.get_closest_marker(name) is not None) == getattr(config.option, name)
+            (name in marks) == getattr(config.option, name)
             for name in ("browser", "full", "huge", "install")
         )
 

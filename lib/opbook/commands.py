@@ -10,6 +10,7 @@ from opbook import bench, doctor
 from opbook.course.edition import write_course
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import choose
+from opbook.device import is_simulated
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
@@ -19,6 +20,8 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         parser.error(f"--threads must be at least 1, but got {options.threads}")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
+    if options.device == "cuda" and is_simulated():
+        parser.error("--device cuda needs a real GPU: the simulator's times say nothing about one")
     suites = options.suites or list(bench.SUITES)
     try:
         if options.out:

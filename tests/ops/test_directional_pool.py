@@ -283,6 +283,7 @@ def test_all_directions_differ_on_the_companion_grid(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.hardware
 def test_every_half_precision_value_is_read_and_rounded_as_torch_does(dtype, device):
     every = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
     exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
@@ -322,6 +323,7 @@ def test_runs_repeat_on_any_thread_count_and_leave_inputs_alone(mode, device):
 
 
 @every_mode
+@pytest.mark.hardware
 def test_offsets_past_32_bits(mode, device):
     # The pages in between are never touched, so this costs address space and no memory.
     storage = torch.empty(2**32 + 64, dtype=torch.bfloat16, device=device)

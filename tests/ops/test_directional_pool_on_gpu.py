@@ -12,6 +12,7 @@ pytestmark = pytest.mark.gpu
 
 @every_pool
 @pytest.mark.parametrize("shape", [(1, 300, 1500), (3, 1500, 97), (700, 41, 130), (5000, 9, 70)])
+@pytest.mark.hardware
 def test_the_gpu_and_the_cpu_agree_bit_for_bit(shape, direction, mode):
     x, guide, grad_y = random_inputs(shape, "cpu")
     inputs = (x, guide * 0.6 if mode == "mean" else guide, grad_y)
@@ -19,6 +20,7 @@ def test_the_gpu_and_the_cpu_agree_bit_for_bit(shape, direction, mode):
     assert_close([t.cpu() for t in on_gpu], list(results(*inputs, direction, mode)), rtol=0, atol=0)
 
 
+@pytest.mark.hardware
 def test_launches_use_the_current_stream_and_never_synchronize():
     x, guide, grad_y = random_inputs((4, 50, 700), "cuda")
     results(x, guide, grad_y, "i7", "max")

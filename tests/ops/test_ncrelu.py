@@ -54,6 +54,7 @@ def test_channels_last_stays_channels_last(device):
     assert y.is_contiguous(memory_format=torch.channels_last) and grad_x.stride() == x.stride()
 
 
+@pytest.mark.hardware
 def test_offsets_past_32_bits(device):
     storage = torch.empty(2**32 + 64, dtype=torch.bfloat16, device=device)
     x = torch.randn(2, 2).to(storage)

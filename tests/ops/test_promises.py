@@ -184,6 +184,7 @@ def test_an_edit_before_backward_is_noticed_or_harmless(case, inputs):
             assert "modified by an inplace operation" in str(error)
 
 
+@pytest.mark.hardware
 def test_offsets_past_32_bits(case, inputs):
     inputs = [t.bfloat16() for t in inputs]
     x = inputs[0]

@@ -29,6 +29,7 @@ def real_nvcc():
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 def test_a_gpu_does_so_too(real_nvcc, tmp_path):
     options = ["-std=c++17", "-arch=native", "--extended-lambda", "-o", tmp_path / "runtime"]
     run_tool([real_nvcc.path, HERE / "runtime.cu", *options])

@@ -72,6 +72,7 @@ def test_each_mended_twin_gives_the_same_result(name):
 
 
 @pytest.mark.parametrize("name", [name for name in PLANTED if PLANTED[name].tool])
+@pytest.mark.hardware
 def test_compute_sanitizer_finds_the_same_fault_and_passes_the_twin(name, programs):
     command = [find_sanitizer(), "--tool", PLANTED[name].tool]
     planted, mended = (
@@ -82,6 +83,7 @@ def test_compute_sanitizer_finds_the_same_fault_and_passes_the_twin(name, progra
     assert "no error" in mended and says_clean(mended) and "race reported" not in mended, mended
 
 
+@pytest.mark.hardware
 def test_a_cell_uses_the_current_stream_and_one_device():
     kernel = opbook.load_cuda("__global__ void add(const float* x, float* y) { *y += *x; }").add
     x, y = torch.ones(1, device="cuda"), torch.zeros(1, device="cuda")

@@ -13,6 +13,7 @@ import torch
 import opbook.ops
 from opbook._notebook import running_kernel
 from opbook._timing import median_times
+from opbook.device import is_simulated
 from opbook.sim import KernelFault, trace
 from opbook.sim.tracing import Launch
 from opbook.toolchain import BuildError
@@ -81,7 +82,7 @@ def time_on_gpu(make: Callable[[], Contenders], rounds: int = 7) -> None:
     ipython, absent = running_kernel(), "These are timed only where there is a GPU."
     # The times arrive as an update, which nbval does not compare: a lesson passes either way.
     handle = ipython and ipython.display.display({"text/plain": absent}, raw=True, display_id=True)
-    text = _times_on_gpu(make, rounds) if torch.cuda.is_available() else absent
+    text = _times_on_gpu(make, rounds) if torch.cuda.is_available() and not is_simulated() else absent
     handle.update({"text/plain": text}, raw=True) if handle else print(text)
 
 

@@ -51,15 +51,16 @@ def _exchange_device(device: int) -> int:
 
 
 def _bindings() -> dict[str, Callable[..., object]]:
-    hints = ("init", "emptyCache", "ipc_collect", "sleep", "setMemoryFraction")
-    hints += ("clearCublasWorkspaces", "set_sync_debug_mode", "resetPeakHostMemoryStats")  # type: ignore[assignment]
+    hints = ["init", "emptyCache", "ipc_collect", "sleep", "setMemoryFraction"]
+    hints += ["clearCublasWorkspaces", "set_sync_debug_mode", "resetPeakHostMemoryStats"]
     return {
         **dict.fromkeys(hints, _nothing),
         "getDeviceCount": lambda: len(_cuda.default_generators),
         "getDevice": _C._accelerator_getDeviceIndex,
         "setDevice": _C._accelerator_setDeviceIndex,
         "exchangeDevice": _exchange_device,
-        "maybeExchangeDevice": _exchange_device,
+        # Dynamo refuses to find one function under two names.
+        "maybeExchangeDevice": lambda device: _exchange_device(device),
         "synchronize": lambda: _C._accelerator_synchronizeDevice(_C._cuda_getDevice()),
         "canDeviceAccessPeer": lambda device, peer: device != peer,
         "hasPrimaryContext": lambda device: True,
@@ -79,17 +80,6 @@ def _bindings() -> dict[str, Callable[..., object]]:
 
 def _memory_stats(device: int) -> dict[str, object]:
     return dict(_C._accelerator_getDeviceStats(device))
-
-
-def _new_storage(cls: type, *arguments: Any, **options: Any) -> Any:
-    """A CPU build's constructor knows no CUDA."""
-    device = options.get("device")
-    if device is None or torch.device(device).type != "cuda":
-        return _C.StorageBase.__new__(cls, *arguments, **options)
-    content = arguments[0] if arguments else 0
-    make = torch.empty if isinstance(content, int) else torch.tensor
-    # A tensor's storage is an object that exists already, and __init__ does nothing to it.
-    return make(content, dtype=torch.uint8, device=device).untyped_storage()
 
 
 def _run_backward_on_calling_thread() -> None:
@@ -114,9 +104,9 @@ def install(library: ctypes.CDLL) -> None:
     _C._host_emptyCache = _nothing
     torch.version.cuda = CUDA_VERSION
     torch.backends.cudnn.is_acceptable = lambda tensor: False
-    torch.UntypedStorage.__new__ = staticmethod(_new_storage)  # type: ignore[method-assign]
 
-    _cuda._exchange_device = _cuda._maybe_exchange_device = _exchange_device
+    _cuda._exchange_device = _C._cuda_exchangeDevice
+    _cuda._maybe_exchange_device = _C._cuda_maybeExchangeDevice
     _cuda._is_in_bad_fork = _C._cuda_isInBadFork
     _cuda.graphs._cuda_isCurrentStreamCapturing = _C._cuda_isCurrentStreamCapturing
     _cuda._get_device_properties = functools.cache(functools.partial(_properties, library))
@@ -130,7 +120,6 @@ def install(library: ctypes.CDLL) -> None:
     _cuda.nvtx._nvtx = SimpleNamespace(**dict.fromkeys(marks, _nothing))
     # These check a CUDA build's code against the GPU, and bring in Triton.
     _cuda._queued_calls[:] = [c for c in _cuda._queued_calls if c[0].__module__ != "torch.cuda"]
-    streams.install(library)
     _run_backward_on_calling_thread()
 
 

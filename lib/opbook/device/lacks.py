@@ -1,7 +1,9 @@
 """What needs a real GPU, and the errors that name it. Operators have theirs in operators.cpp."""
 
 import os
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -50,11 +52,14 @@ def install() -> None:
     cuda.nccl.is_available = lambda tensors: False
     refuse_sharing = _refusal("sharing tensors between processes", " Send them by the CPU.")
     torch.UntypedStorage._share_cuda_ = refuse_sharing  # type: ignore[method-assign]
-    # Those of a CUDA build would call the driver. cuda_module.py then replaces what it has.
-    for name in dir(torch._C):
-        if name.startswith("_cuda_") and callable(getattr(torch._C, name)):
-            setattr(torch._C, name, _refusal(f"torch._C.{name}"))
-    torch._C._cuda_jiterator_compile_and_launch_kernel = _refusal("the jiterator")
+    # A CUDA build's would call the driver, and a CPU build has them only in its list of types.
+    # cuda_module.py then replaces those that the simulator has.
+    listed = Path(torch.__file__).with_name("_C").joinpath("__init__.pyi").read_text("utf-8")
+    for name in re.findall(r"\ndef (_cuda_\w+)", listed):
+        setattr(torch._C, name, _refusal(f"torch._C.{name}"))
+    # Inductor imports these for its graphs, even when it compiles for the CPU.
+    for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):
+        setattr(torch._C, name, type(name, (), {"__new__": _refusal("CUDA graphs")}))
     if os.environ.get("TRITON_INTERPRET") != "1":
         after_import("triton.runtime.jit", _in_triton)
     after_import("torch.utils._triton", _in_triton_check)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from opbook.device import child_environment, cuda_module, extensions, lacks, operators, scattering
+from opbook.device import child_environment, cuda_module, extensions, lacks, operators, scattering, storages, streams, tensor_types
 from opbook.device.building import device_library
 from opbook.device.import_hooks import after_import
 from opbook.sim import listener, runtime, toolkit
@@ -26,6 +26,7 @@ _SIGNATURES = {
     "start_device": (None, c_void_p),
     "set_checked": (None, c_bool),
     "set_default_generator": (None, c_int, c_void_p),
+    "swap_storages": (None, c_void_p, c_void_p),
     "stream_priority": (c_int, c_void_p),
     "device_properties": (c_char_p,),
 }
@@ -67,9 +68,12 @@ def _library() -> ctypes.CDLL:
         function.restype, function.argtypes = result, parameters
     library.opbook_start_device(_torchs_allocator())
     listener.listen()
-    for part in (operators, scattering, lacks):
-        part.install()
-    cuda_module.install(library)
+    for install in (operators.install, scattering.install, lacks.install):
+        install()
+    if not torch.version.cuda:
+        tensor_types.install()
+    for part in (cuda_module, storages, streams):
+        part.install(library)
     after_import("torch.utils.cpp_extension", extensions.install)
     os.environ["LIBRARY_PATH"] = toolkit.prepended(path.parent, "LIBRARY_PATH")
     return library

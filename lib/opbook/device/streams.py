@@ -65,6 +65,7 @@ class ExternalStream(Stream):
 
 class Event(torch.Event):
     __module__ = "torch.cuda.streams"
+    _timer: torch.Event
 
     def __new__(
         cls,
@@ -73,7 +74,18 @@ class Event(torch.Event):
         interprocess: bool = False,
         external: bool = False,
     ) -> Any:
-        return super().__new__(cls, "cuda", enable_timing=enable_timing)
+        event = super().__new__(cls, "cuda")
+        # `elapsed_time` takes no instance of a subclass.
+        event._timer = torch.Event("cuda", enable_timing=enable_timing)
+        return event
+
+    def record(self, stream: Any = None) -> None:
+        stream = torch.cuda.current_stream() if stream is None else stream
+        super().record(stream)
+        self._timer.record(stream)
+
+    def elapsed_time(self, end_event: Any) -> float:
+        return self._timer.elapsed_time(end_event._timer)
 
 
 def _current_stream(device: int) -> tuple[int, int, int]:

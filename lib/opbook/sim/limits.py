@@ -34,7 +34,7 @@ def stops_idle_cpp() -> bool:
     return _STEPS in os.environ
 
 
-def explain(limit: str) -> str:
+def explain(limit: str, steps: int | None = None) -> str:
     """Put into words a limit that the runtime has met."""
     smaller = "Use a smaller input"
     return {
@@ -46,11 +46,8 @@ def explain(limit: str) -> str:
         + smaller,
         "accesses": f"a trace may hold at most {MOST_ACCESSES:,} accesses. {smaller}",
         "logged": f"a traced block may take at most {2**24:,} steps between barriers. {smaller}",
-        "steps": f"its block has taken {most_steps():,} steps without reaching new global memory. "
-        f"If the loop does end, raise {_STEPS}",
-        "steps of a program": "its block has taken "
-        f"{most_steps() if _STEPS in os.environ else 2**31:,} steps without reaching new global "
-        f"memory. If the loop does end, raise {_STEPS}, or use `opbook run --fast`",
+        "steps": f"its block has taken {steps or most_steps():,} steps without reaching new global "
+        f"memory. If the loop does end, raise {_STEPS}",
         "idle": f"it has computed for {most_idle_seconds():.3g} s without going farther into a "
         f"tensor. If the loop does end, raise {_STEPS} above {most_steps():,}, or use a fast build",
     }[limit]

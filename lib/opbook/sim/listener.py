@@ -9,21 +9,24 @@ import functools
 import json
 import sys
 import threading
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_size_t, c_void_p
+from ctypes import c_void_p
 from typing import Any
 
 from opbook.sim import limits, log, runtime, tracing
 from opbook.sim.faults import KernelFault, open_collections
 from opbook.sim.reports import read_program_fault
 
-_Ask = CFUNCTYPE(None, POINTER(runtime.Settings))
-_Tell = CFUNCTYPE(c_bool, c_char_p, c_char_p, c_void_p, c_size_t)
 _PYTHONS_FUNCTIONS = (
     "PyGILState_GetThisThreadState",
     "PyThread_get_thread_ident",
     "PyGILState_Ensure",
     "PyGILState_Release",
     "PyThreadState_SetAsyncExc",
+    "PyObject_CallFunction",
+    "PyObject_IsTrue",
+    "Py_DecRef",
+    "PyErr_Occurred",
+    "PyErr_Clear",
 )
 
 
@@ -31,9 +34,7 @@ class _Listener(ctypes.Structure):
     """Mirrors `Listener` in engine/listener.h."""
 
     _fields_ = (
-        ("ask", _Ask),
-        ("tell", _Tell),
-        ("waiting_fault", ctypes.py_object),
+        *((name, ctypes.py_object) for name in ("ask", "tell", "waiting_fault")),
         *((name, c_void_p) for name in _PYTHONS_FUNCTIONS),
     )
 
@@ -54,9 +55,9 @@ class _WaitingFault(KernelFault):
         return fault
 
 
-def _ask(pointer: Any) -> None:
-    settings, traces = pointer.contents, tracing.open_traces()
-    settings.goes_on = bool(open_collections())
+def _ask(address: int) -> None:
+    settings, traces = runtime.Settings.from_address(address), tracing.open_traces()
+    settings.goes_on, settings.max_steps = bool(open_collections()), limits.most_steps()
     if traces:
         settings.is_traced, settings.max_traced_threads = True, limits.MOST_TRACED_THREADS
         settings.max_accesses = limits.MOST_ACCESSES - traces[0]._accesses
@@ -96,7 +97,7 @@ def _tell(findings: bytes, launches: bytes, accesses: int, size: int) -> bool:
 def listen() -> _Listener:
     """From now on, raise errors at the call and show warnings. The engine points at the result."""
     functions = (ctypes.cast(ctypes.pythonapi[name], c_void_p) for name in _PYTHONS_FUNCTIONS)
-    listener = _Listener(_Ask(_ask), _Tell(_tell), _WaitingFault, *functions)
+    listener = _Listener(_ask, _tell, _WaitingFault, *functions)
     engine = runtime.load()
     engine.opbook_listen(ctypes.byref(listener))
     atexit.register(engine.opbook_listen, None)

@@ -189,7 +189,8 @@ class _Report:
     def _runaway(self, who: str) -> str:
         stop = self._stop or "stopped"
         if self._facts.get("limit") == "steps":
-            stop += f": {limits.explain('steps' if self._stop else 'steps of a program')}"
+            stop += f": {limits.explain('steps', self._facts.get('steps'))}"
+            stop += ", or use `opbook run --fast`" * (not self._stop)
         return f"{who} seems never to leave this loop, and was {stop}."
 
     def _unsynchronized(self, who: str) -> str:

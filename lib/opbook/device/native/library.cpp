@@ -89,6 +89,12 @@ OPBOOK_EXPORT void opbook_set_default_generator(int device, c10::GeneratorImpl* 
   default_generators[device] = at::Generator(Pointer::reclaim_copy(generator));
 }
 
+OPBOOK_EXPORT void opbook_swap_storages(c10::StorageImpl* one, c10::StorageImpl* other) {
+  const size_t bytes = one->nbytes();
+  std::swap(one->mutable_data_ptr(), other->mutable_data_ptr());
+  one->set_nbytes(other->nbytes()), other->set_nbytes(bytes);
+}
+
 OPBOOK_EXPORT int opbook_stream_priority(cudaStream_t stream) {
   int priority = 0;
   return cudaStreamGetPriority(stream, &priority), priority;

@@ -10,6 +10,10 @@ namespace opbook::device {
 
 using torch::jit::Stack;
 
+inline std::string short_name(const c10::OperatorHandle& op) {
+  return op.schema().name().substr(std::strlen("aten::"));
+}
+
 // The key of the same layout, such as SparseCPU for SparseCUDA.
 inline c10::DispatchKey cpu_key(c10::DispatchKey key) {
   return c10::toRuntimePerBackendFunctionalityKey(c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
@@ -72,7 +76,7 @@ inline c10::Device with_index(std::optional<c10::Device> device) {
 class OnCpu final : public c10::OperatorKernel {
  public:
   // Makes the arguments fit the CPU's kernel, where it differs from CUDA's.
-  using Adjust = void (*)(c10::IValue* arguments);
+  using Adjust = void (*)(const c10::OperatorHandle& op, c10::IValue* arguments);
 
   explicit OnCpu(Adjust adjust = nullptr) : adjust_(adjust) {}
 
@@ -82,7 +86,7 @@ class OnCpu final : public c10::OperatorKernel {
     const size_t first = stack->size() - parameters.size();
     c10::IValue* arguments = stack->data() + first;
     const c10::Device device = device_of(arguments, parameters.size());
-    if (adjust_) adjust_(arguments);
+    if (adjust_) adjust_(op, arguments);
 
     Twins twins(device);
     c10::SmallVector<std::pair<at::Tensor, bool>, 6> used;
@@ -153,7 +157,7 @@ class OnCpu final : public c10::OperatorKernel {
   // In the words of the three checks that torch has.
   [[noreturn]] static void refuse(const c10::OperatorHandle& op, const c10::Argument& parameter,
                                   c10::Device found, c10::Device expected) {
-    const std::string name = op.schema().name().substr(std::strlen("aten::"));
+    const std::string name = short_name(op);
     TORCH_CHECK(name != "index" && name != "_index_put_impl_" || parameter.name() == "values",
                 "indices should be either on cpu or on the same device as the indexed tensor (",
                 found.is_cpu() ? found : expected, ")");

@@ -107,14 +107,34 @@ void answer_no(const OperatorHandle& op, Stack* stack) {
 }
 
 // (x, dim, half_to_float)
-void widen_before_softmax(IValue* arguments) {
+void widen_before_softmax(const OperatorHandle&, IValue* arguments) {
   if (!arguments[2].toBool()) return;
   arguments[0] = arguments[0].toTensor().to(c10::kFloat), arguments[2] = false;
 }
 
 // (grad, y, dim, x's dtype). Autograd casts the result to that dtype.
-void stay_wide_after_softmax(IValue* arguments) {
+void stay_wide_after_softmax(const OperatorHandle&, IValue* arguments) {
   arguments[3] = arguments[0].toTensor().scalar_type();
+}
+
+// Where CUDA refuses what the CPU takes, or in other words
+
+// (a matrix, ...), for which cuBLAS has no integers.
+void refuse_integers(const OperatorHandle& op, IValue* arguments) {
+  const c10::ScalarType dtype = arguments[0].toTensor().scalar_type();
+  const std::string name = short_name(op);
+  TORCH_CHECK_NOT_IMPLEMENTED(!c10::isIntegralType(dtype, true) || !arguments[1].toTensor().numel(), '"',
+                              name == "mm" ? "addmm" : name, "_cuda\" not implemented for '", dtype, "'");
+}
+
+// (x, weight, ...)
+void refuse_mixed_convolution(const OperatorHandle&, IValue* arguments) {
+  const at::Tensor &x = arguments[0].toTensor(), &weight = arguments[1].toTensor();
+  auto type_of = [](const at::Tensor& tensor) {
+    return c10::str(tensor.is_cuda() ? "torch.cuda." : "torch.", tensor.scalar_type(), "Tensor");
+  };
+  TORCH_CHECK(type_of(x) == type_of(weight), "Input type (", type_of(x), ") and weight type (",
+              type_of(weight), ") should be the same");
 }
 
 // Registration
@@ -159,8 +179,10 @@ std::optional<c10::KernelFunction> special_kernel(const std::string& name, const
     return on_cpu(stay_wide_after_softmax);
   }
   // These are written for every device, but look at which it is.
-  for (const char* special : {"convolution", "_convolution", "convolution_backward"}) {
-    if (whole == special) return on_cpu();
+  if (whole == "_convolution") return on_cpu(refuse_mixed_convolution);
+  if (whole == "convolution_backward") return on_cpu();
+  for (const char* product : {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot"}) {
+    if (whole == product) return on_cpu(refuse_integers);
   }
   return std::nullopt;
 }
@@ -168,7 +190,7 @@ std::optional<c10::KernelFunction> special_kernel(const std::string& name, const
 // Nothing, for an operator that torch makes out of others on every device.
 std::optional<c10::KernelFunction> kernel_for(const OperatorHandle& op, DispatchKey key) {
   const std::string whole = c10::toString(op.operator_name()).substr(std::strlen("aten::"));
-  const std::string name = whole.substr(0, whole.find('.'));
+  const std::string name = short_name(op);
   const bool is_dense = key == DispatchKey::CUDA, is_replaced = op.hasKernelForDispatchKey(key);
   if (const auto special = is_dense ? special_kernel(name, whole) : std::nullopt) return special;
   if (op.hasKernelForDispatchKey(cpu_key(key))) {

@@ -128,7 +128,8 @@ inline void begin_checks(Stream& stream) {
   shared_in_launch.clear();
   second_write.reset();
   if (launch.is_traced && launch.is_for_listener) traffic.begin_call();
-  if (launch.is_traced) traffic.begin_launch(), pace.next_check = 0;
+  if (launch.is_traced) traffic.begin_launch();
+  pace.next_check = 0, pace.resumed_at = pace.steps;  // so that threads take the same turns each time
 }
 
 inline void run_checked_block(uint64_t number) {

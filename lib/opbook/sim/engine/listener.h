@@ -13,11 +13,10 @@ namespace opbook::sim {
 
 // Mirrored by `_Listener` in listener.py.
 struct Listener {
-  // Fills in whether the calling thread collects faults, or traces.
-  void (*ask)(Settings* settings);
-  // Takes lines of JSON, and returns whether one of the findings is to be raised.
-  bool (*tell)(const char* findings, const char* launches, const void* accesses, size_t bytes);
-  void* waiting_fault;  // a class, whose instance is that finding
+  // Python's objects. The first fills in whether the calling thread collects faults, or traces.
+  // The second takes findings and launches as lines of JSON, and returns whether one is to be
+  // raised. The third is a class, whose instance is that finding.
+  void *ask, *tell, *waiting_fault;
 
   // CPython's own functions.
   void* (*thread_state)();
@@ -25,6 +24,11 @@ struct Listener {
   int (*take_gil)();
   void (*release_gil)(int);
   int (*set_async_exception)(unsigned long thread, void* exception);
+  void* (*call)(void* function, const char* format, ...);
+  int (*is_true)(void*);
+  void (*release)(void*);
+  void* (*exception_class)();
+  void (*clear_exception)();
 };
 
 inline const Listener* listener = nullptr;
@@ -40,6 +44,21 @@ inline News news;
 inline bool is_for_listener() {
   if (here.block) return launch.is_for_listener;
   return listener && !here.is_call_worker && listener->thread_state();
+}
+
+// Returns whether the result is true. A signal's handler may raise in any Python code, and that must
+// not be lost: it is raised again when the extension's call returns.
+template <class... Values>
+bool call_python(void* function, const char* format, Values... values) {
+  const int gil = listener->take_gil();
+  void* const result = listener->call(function, format, values...);
+  const bool is_true = result && listener->is_true(result);
+  if (!result) {
+    listener->set_async_exception(listener->thread_id(), listener->exception_class());
+    listener->clear_exception();
+  }
+  listener->release(result), listener->release_gil(gil);
+  return is_true;
 }
 
 inline void set_raising(Raising raising) {

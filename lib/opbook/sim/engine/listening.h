@@ -25,7 +25,7 @@ void GpuLock::unlock_and_tell() {
 
   if (!listener) return;
   if (was_failure_read) return set_raising(Raising::no);
-  if (listener->tell(findings.c_str(), launches.c_str(), accesses.data(),
+  if (call_python(listener->tell, "yyKK", findings.c_str(), launches.c_str(), accesses.data(),
                      accesses.size() * sizeof(Access))) {
     set_raising(is_certain ? Raising::yes : Raising::unless_read);
   }
@@ -36,7 +36,7 @@ inline Settings settings_of_launch(Caller caller) {
   Settings settings = settings_for(caller);
   if (here.block || is_in_call(caller) || !is_for_listener()) return settings;
   settings.goes_on = false;
-  if (here.raising == Raising::no) listener->ask(&settings);
+  if (here.raising == Raising::no) call_python(listener->ask, "K", &settings);
   return settings;
 }
 

@@ -43,6 +43,7 @@ class Runaway {
   [[noreturn]] OPBOOK_COLD void report(Caller caller) {
     Finding finding = suspect_ ? *suspect_ : Finding("runaway").at(caller);
     if (!call.is_overdue) finding.with_text("limit", "steps");
+    if (here.block) finding.with("steps", launch.settings->max_steps);
     reset();
     at_loop_head(finding).stop(cudaErrorLaunchTimeout);
   }
