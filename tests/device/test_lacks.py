@@ -39,5 +39,18 @@ def test_its_times_are_never_given_as_a_gpus(capsys):
     assert "needs a real GPU" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("error:.*CUDA")
+def test_the_profiler_gives_no_time_to_the_device(capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        torch.ones(2, device="cuda").sin()
+    assert {event.device_time_total for event in profile.key_averages()} == {0}
+    assert "CUDA" not in capfd.readouterr().err
+
+
+def test_inductor_runs_a_graph_that_needs_no_code_of_its_own():
+    x = torch.randn(3, 3, device="cuda")
+    assert torch.equal(torch.compile(lambda x: x @ x, mode="reduce-overhead")(x), x @ x)
+
+
 def test_new_memory_is_not_zeros():
     assert torch.empty(5, device="cuda").isnan().all()

@@ -1,12 +1,16 @@
 """What the stand-in for nvcc does more, for a command that names torch's headers."""
 
+import re
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from opbook.device import precompiled, renaming
 from opbook.device.building import HEADERS
 from opbook.sim.compiler.pipeline import Compilation
 from opbook.sim.nvcc_options import Options
+from opbook.toolchain import BuildError
 
 #: One file from each of the folders whose code is not the user's.
 _TORCH_MARK = "torch/extension.h"
@@ -18,9 +22,22 @@ def _holds(folder: str, *marks: str) -> bool:
 
 
 def _to_assembly(compilation: Compilation, target: Path, listing: Sequence[str]) -> str:
-    if compilation.traits.is_cuda:
-        return precompiled.with_prelude(compilation).to_assembly(*listing)
-    return renaming.to_assembly(compilation, target, listing)
+    if not compilation.traits.is_cuda:
+        return renaming.to_assembly(compilation, target, listing)
+    compilation = precompiled.with_prelude(compilation)
+    try:
+        return compilation.to_assembly(*listing)
+    except BuildError as error:
+        if not re.search(r"error: .*THCudaCheck", str(error)):
+            raise
+    # Of all that torch has dropped, this name alone keeps many an old extension from building.
+    print(
+        f"{compilation.source}: warning: torch has had no THCudaCheck since 1.11, so nvcc would "
+        "refuse this. It is taken for C10_CUDA_CHECK.",
+        file=sys.stderr,
+    )
+    flags = (*compilation.preprocessor_flags, "-D", "THCudaCheck=C10_CUDA_CHECK")
+    return replace(compilation, preprocessor_flags=flags).to_assembly(*listing)
 
 
 def adapt(options: Options) -> None:

@@ -70,6 +70,7 @@ def _bindings() -> dict[str, Callable[..., object]]:
         "getCompiledVersion": lambda: 12080,
         "get_sync_debug_mode": lambda: 0,
         "getMemoryFraction": lambda device: 1.0,
+        "cudaCachingAllocator_is_enabled": lambda: True,
         "getAllocatorBackend": lambda: "native",
         "memoryStats": _memory_stats,
         "resetPeakMemoryStats": _C._accelerator_resetPeakStats,
@@ -97,6 +98,20 @@ def _run_backward_on_calling_thread() -> None:
     torch.autograd.Variable._execution_engine = Engine()  # type: ignore[assignment]
 
 
+def _profile_only_the_cpu() -> None:
+    """The simulator's times must not appear as a GPU's, and torch would warn at each operator."""
+    profile: Any = torch.autograd.profiler.profile
+    own = profile.__init__
+
+    @functools.wraps(own)
+    def __init__(self: Any, *arguments: Any, **options: Any) -> None:
+        options |= {"use_device": None, "use_cpu": True}
+        options.pop("use_cuda", None)
+        own(self, *arguments, **options)
+
+    profile.__init__ = __init__
+
+
 def install(library: ctypes.CDLL) -> None:
     for name, function in _bindings().items():
         setattr(_C, f"_cuda_{name}", function)
@@ -121,6 +136,7 @@ def install(library: ctypes.CDLL) -> None:
     # These check a CUDA build's code against the GPU, and bring in Triton.
     _cuda._queued_calls[:] = [c for c in _cuda._queued_calls if c[0].__module__ != "torch.cuda"]
     _run_backward_on_calling_thread()
+    _profile_only_the_cpu()
 
 
 def set_device_count(library: ctypes.CDLL, count: int) -> None:

@@ -27,11 +27,24 @@ def _in_triton_check(module: Any) -> None:
 
 
 def _in_inductor(scheduler: Any) -> None:
-    create = scheduler.Scheduler.create_backend
-    refuse = _refusal("Inductor's GPU code", ' Give torch.compile backend="aot_eager".')
-    scheduler.Scheduler.create_backend = lambda self, device: (
-        refuse() if device.type == "cuda" else create(self, device)
+    """It needs no code of its own for a graph of matrix products and custom operators."""
+    scheduler.has_triton = lambda: True
+    guards: Any = torch._C._dynamo.guards
+    guards._empty_strided_cuda = lambda sizes, strides, dtype: torch.empty_strided(
+        sizes, strides, dtype=dtype, device="cuda"
     )
+
+
+def _in_inductors_cuda(module: Any) -> None:
+    refuse = _refusal("Inductor's GPU code", ' Give torch.compile backend="aot_eager".')
+    for name in vars(module.CUDACombinedScheduling).copy():
+        if name.startswith("codegen_") and name != "codegen_sync":
+            setattr(module.CUDACombinedScheduling, name, refuse)
+
+
+def _in_inductors_graphs(compile_fx: Any) -> None:
+    """`mode="reduce-overhead"` only asks for speed."""
+    compile_fx.cudagraphify = lambda model, *_, **__: model
 
 
 def _in_distributed(c10d: Any) -> None:
@@ -64,4 +77,6 @@ def install() -> None:
         after_import("triton.runtime.jit", _in_triton)
     after_import("torch.utils._triton", _in_triton_check)
     after_import("torch._inductor.scheduler", _in_inductor)
+    after_import("torch._inductor.codegen.cuda_combined_scheduling", _in_inductors_cuda)
+    after_import("torch._inductor.compile_fx", _in_inductors_graphs)
     after_import("torch.distributed.distributed_c10d", _in_distributed)
