@@ -25,9 +25,10 @@ COURSE := my-course
 # JupyterLab's terminal is to find `opbook`. Left to choose, it may open a login shell, which resets PATH.
 SCRIPTS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 TERMINAL = --ServerApp.terminado_settings shell_command="$${SHELL:-sh}"
-NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+ON_A_DEVICE := tests/device tests/ops tests/nn tests/compat tests/verification tests/sim
+NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: lab test test-full test-browser test-install test-clang test-gpu fuzz
+.PHONY: lab test test-full test-browser test-install test-clang test-device test-gpu fuzz
 .PHONY: lint check-cuda check-link bench notebooks site setup
 
 lab: $(READY)
@@ -59,9 +60,14 @@ test-on-%: $(READY)
 fuzz: $(READY)
 	$(PYTEST) --hypothesis-profile long tests/test_parsers.py
 
+# What test-gpu runs on a real GPU, on two simulated ones.
+test-device: $(READY)
+	OMP_WAIT_POLICY=passive $(PYTHON) -m opbook run --gpus 2 \
+	  $(PYTHON) -m pytest --durations 10 $(SIDE_BY_SIDE) --dist loadfile --gpu $(ON_A_DEVICE)
+
 test-gpu: WORKERS := 12
 test-gpu: $(READY)
-	$(PYTEST) --gpu tests/ops tests/nn tests/compat tests/verification tests/sim
+	$(PYTEST) --gpu $(ON_A_DEVICE)
 	$(PYTHON) scripts/sanitize_cuda.py
 
 lint: $(READY)

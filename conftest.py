@@ -2,8 +2,8 @@
 
 import pytest
 
-# Lesson 14 writes this package, whose tests are for after it is installed.
-collect_ignore = ["notebooks/my_pool"]
+# Lessons 14 and 18 write these packages, whose tests are for after they are built.
+collect_ignore = ["notebooks/my_pool", "notebooks/my_extension"]
 
 
 def pytest_addoption(parser):
@@ -37,7 +37,9 @@ def pytest_collection_modifyitems(config, items):
             from opbook.device import is_simulated
 
             unfit = {"hardware", "full", "huge"} if is_simulated() else {"simulated"}
-            return not marks & unfit and (needs_gpu or "device" in getattr(item, "fixturenames", ()))
+            return not marks & unfit and (
+                needs_gpu or "device" in getattr(item, "fixturenames", ())
+            )
         return not needs_gpu and all(
             (name in marks) == getattr(config.option, name)
             for name in ("browser", "full", "huge", "install")

@@ -7,7 +7,9 @@ Neither needs a GPU, and no kernel runs.
 import functools
 import importlib
 import os
+import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +21,7 @@ from opbook.course.notebooks import all_lessons, read_notebook
 from opbook.loading.programs import Main
 from opbook.loading.sources import Source
 from opbook.toolchain import Recipe, build_library
+from opbook.toolchain.recipe import TORCH_HEADERS
 
 ROOT = Path(__file__).resolve().parents[1]
 CAPABILITIES = (75, 90)
@@ -54,7 +57,21 @@ def cell(source: str | Path, build: Build) -> None:
         build(recipe.source.stem, recipe)
 
 
+def torch_cells(_: Build) -> None:
+    """They are only compiled, and as one file, since nvcc takes long over torch's headers."""
+    cells = [c["source"] for lesson in all_lessons() for c in read_notebook(lesson)["cells"]]
+    texts = [text.partition("\n")[2] for text in cells if text.startswith("%%cuda --torch")]
+    includes = dict.fromkeys(re.findall(r"(?m)^#include .*\n", "".join(texts)))
+    spaces = [f"namespace cell_{number} {{\n{text}\n}}\n" for number, text in enumerate(texts)]
+    flags = ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "--expt-relaxed-constexpr"]
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "cells.cu")).write_text("".join([*includes, *spaces]))
+        front_end = TORCH_HEADERS / "torch/csrc/api/include"
+        compile_only("", Recipe.for_source(source, [front_end], CAPABILITIES[:1], nvcc_flags=flags))
+
+
 def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
+    yield "the cells with --torch", torch_cells
     for top, job in (
         ("lib/opbook/ops", operator),
         ("lib/opbook/bench", cell),
@@ -66,7 +83,7 @@ def jobs() -> Iterator[tuple[str, Callable[[Build], None]]]:
     for lesson in all_lessons():
         for number, content in enumerate(read_notebook(lesson)["cells"]):
             magic, newline, text = content["source"].partition("\n")
-            if magic.startswith("%%cuda"):
+            if magic.startswith("%%cuda") and "--torch" not in magic:
                 yield f"{lesson.name}, cell {number}", functools.partial(cell, newline + text)
 
 

@@ -44,7 +44,9 @@ def _results(op: Any, call: Any, sample: Any) -> list[Any]:
     if not (tensors and inputs):
         return list(tree_leaves(outputs))
     # Unequal weights, or a gradient that goes to the wrong element would not show.
-    weights = [(torch.arange(t.numel()) % 5 + 1).reshape(t.shape).to(t.device, t.dtype) for t in tensors]
+    weights = [
+        (torch.arange(t.numel()) % 5 + 1).reshape(t.shape).to(t.device, t.dtype) for t in tensors
+    ]
     dense = [t.to_dense() for t in tensors]
     return [*tree_leaves(outputs), *torch.autograd.grad(dense, inputs, weights, allow_unused=True)]
 
@@ -106,12 +108,12 @@ def score(
             yield op.full_name, _verdict(op, dtypes, samples)
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--samples", type=int, help="at most this many for each dtype")
     parser.add_argument("--dtypes", default="float32")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     dtypes = [getattr(torch, name) for name in options.dtypes.split(",")]
     verdicts = list(score(options.names, dtypes, options.samples))
     for name, verdict in verdicts:

@@ -50,7 +50,7 @@ def test_nbval_masks_timings_but_not_numbers_and_an_xfail_fails(tmp_path):
 
 def test_git_ignores_no_source_and_pytest_skips_no_folder(pytestconfig):
     files = [p for top in ("lib/opbook", "tests", "notebooks") for p in (ROOT / top).rglob("*.*")]
-    written = {"__pycache__", ".ipynb_checkpoints", ".hypothesis", "my_pool"}  # lesson 14's
+    written = {"__pycache__", ".ipynb_checkpoints", ".hypothesis", "my_pool", "my_extension"}
     sources = [path for path in files if written.isdisjoint(path.parts)]
     ignored = subprocess.run(
         ["git", "check-ignore", "--no-index", *sources], cwd=ROOT, capture_output=True

@@ -7,6 +7,7 @@ import torch
 
 import opbook
 from tests.helpers import ROOT, run_python
+from tests.programs.running import opbook_run
 
 
 @pytest.fixture
@@ -43,29 +44,24 @@ def test_verify_catches_a_binding_that_ignores_strides(example):
     assert said.startswith("values") and "`b` is not contiguous" in said
 
 
-def test_the_simulator_catches_a_missing_barrier(example):
-    source = example / "kernels.cu"
-    edit(source, "__syncthreads();", "")
-    kernels = opbook.load_cuda(source, include_dirs=[example / "include"])
+@pytest.mark.full
+def test_its_own_test_passes_under_opbook_run_and_fails_without_a_barrier(example):
+    script = shutil.copy(ROOT / "examples" / "test_row_dot.py", example.parent)
+    assert opbook_run(example.parent, script)[::2] == (0, [])
+    edit(source := example / "kernels.cu", "__syncthreads();", "")
+    ran = opbook_run(example.parent, script)
+    [fault] = ran.faults
+    assert (ran.status, fault["kind"], fault["file"]) == (1, "race", "kernels.cu")
+    assert fault["line"] == line_of(source, "] = sum;")
+    # The README shows this very fault.
+    shown = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    assert fault["message"].partition("\n")[0] in shown
 
-    def simulated(a, b):
-        y = a.new_empty(len(a))
-        kernels.launch_row_dot(a.contiguous(), b.contiguous(), y, *a.shape, None)
-        return y
 
-    with pytest.raises(opbook.KernelFault) as caught:
-        simulated(torch.ones(2, 3), torch.ones(2, 3))
-    fault = caught.value
-    assert (fault.kind, fault.file, fault.array) == ("race", "kernels.cu", "shares")
-    assert fault.line == line_of(source, "] = sum;")
-    with pytest.raises(opbook.VerificationError, match="shares"):
-        opbook.verify(
-            simulated,
-            lambda a, b: (a * b).sum(1),
-            ["N C"] * 2,
-            dtypes=[torch.float32],
-            level="forward",
-        )
+def test_load_cuda_takes_its_kernel_file_with_an_include_folder(example):
+    kernels = opbook.load_cuda(example / "kernels.cu", include_dirs=[example / "include"])
+    kernels.launch_row_dot(torch.ones(2, 3), torch.ones(2, 3), y := torch.empty(2), 2, 3, None)
+    assert y.tolist() == [3, 3]
 
 
 MIXED = """#ifndef KERNELS_ONLY

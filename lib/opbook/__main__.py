@@ -24,7 +24,9 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
             running.Run(1, []).write_json(options.json)
     except OSError as error:
         parser.error(f"--json must be a file that can be written: {error}")
-    run = running.run(what, arguments, options.gpus, options.fast, settings=device.child_environment())
+    run = running.run(
+        what, arguments, options.gpus, options.fast, settings=device.child_environment()
+    )
     if options.json:
         run.write_json(options.json)
     print(run.summary(options.fast), file=sys.stderr)

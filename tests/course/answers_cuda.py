@@ -1,4 +1,4 @@
-"""What the tests hand in for lessons 07 to 13, and 17. `answers.py` has the format."""
+"""What the tests hand in for lessons 07 to 13, 17 and 18. `answers.py` has the format."""
 
 BROKEN_KERNELS = {
     "07_first_cuda_kernel": ("x[i] < 0 ? grad_y", "x[i] <= 0 ? grad_y"),
@@ -9,6 +9,7 @@ BROKEN_KERNELS = {
     "12_parallel_scan": ("h[at] += gates[at] * ends", "h[at] += ends"),
     "13_wavefronts": ("m == left ? 1 : 2", "m == up ? 2 : 1"),
     "17_host_and_device": ("if (at >= W) m", "if (at > 2 * W) m"),
+    "18_cuda_extension": ("Wide(y[p][i][j - 1]) > m", "Wide(y[p][i][j - 1]) > 2 * m + 1"),
 }
 
 WRONG_ANSWERS = {
@@ -39,6 +40,9 @@ WRONG_ANSWERS = {
         ("(d_x, d_count, n)", "(d_x, &count, n)"),
         ("cudaMemcpyDeviceToHost", "cudaMemcpyHostToDevice"),
     ],
+    "18-anywhere": [("const c10::cuda::CUDAGuard guard(x.device());", "")],
+    "18-dispatch": [("(n + 255) / 256", "n / 256 + 1 - (n > 256)")],
+    "18-column-sums": [("at::acc_type<T, true> sum", "T sum")],
     "17-cleanup": [("n * sizeof(float)", "n"), ("error = cudaGetLastError();", "")],
     "17-prefetch": [
         ("cudaStreamWaitEvent(copies, used[b % 2]);", ""),
@@ -63,6 +67,30 @@ def _reversing(error, if_refused):
 
 
 LAZY_ANSWERS = {
+    "18-anywhere": [("y.copy_(x / 2);", "launches no kernel")],
+    "18-dispatch": [
+        (
+            """
+            at::Tensor a = x.to(at::kDouble), b = z.to(at::kDouble), c = at::empty_like(a);
+            gate_kernel<<<(n + 255) / 256, 256, 0, stream>>>(
+                a.data_ptr<double>(), b.data_ptr<double>(), c.data_ptr<double>(), n);
+            y.copy_(c);
+            """,
+            "converts the tensors",
+        )
+    ],
+    "18-column-sums": [
+        (
+            """
+            for (int column = 0; blockIdx.x + threadIdx.x == 0 && column < x.size(1); ++column) {
+              double sum = 0;
+              for (int row = 0; row < x.size(0); ++row) sum += x[row][column];
+              sums[column] = sum;
+            }
+            """,
+            "a thread of its own",
+        )
+    ],
     "07-gate": [
         (
             """
@@ -393,6 +421,35 @@ LAZY_ANSWERS = {
 }
 
 OTHER_RIGHT_ANSWERS = {
+    "18-anywhere": [
+        """
+        const c10::cuda::OptionalCUDAGuard guard(at::device_of(x));
+        const auto stream = c10::cuda::getCurrentCUDAStream(x.get_device());
+        halve_kernel<<<x.numel() / 64 + 1, 64, 0, stream.stream()>>>(
+            x.contiguous().const_data_ptr<float>(), y.mutable_data_ptr<float>(), x.numel());
+        """
+    ],
+    "18-dispatch": [
+        """
+        auto launch = [&]<class T>(T) {
+          gate_kernel<T><<<n / 32 + 1, 32, 0, stream>>>(
+              x.data_ptr<T>(), z.data_ptr<T>(), y.data_ptr<T>(), n);
+        };
+        if (x.dtype() == at::kDouble) launch(0.0);
+        if (x.dtype() == at::kFloat) launch(0.0f);
+        if (x.dtype() == at::kHalf) launch(at::Half());
+        if (x.dtype() == at::kBFloat16) launch(at::BFloat16());
+        """
+    ],
+    "18-column-sums": [
+        """
+        for (int j = blockIdx.x * 32 + threadIdx.x; j < x.size(1); j += gridDim.x * 32) {
+          double sum = 0;
+          for (int i = x.size(0); i--;) sum += x.data()[i * x.stride(0) + j * x.stride(1)];
+          sums[j] = sum;
+        }
+        """
+    ],
     "07-gate": [
         """
         const int at = blockIdx.x * blockDim.x + threadIdx.x;

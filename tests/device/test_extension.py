@@ -110,7 +110,9 @@ def test_torch_must_wait_for_an_extensions_own_stream(extension):
     x, y = ints(), ints()
     torch.cuda.synchronize()
     extension.add_to(x, y, 40, 32, "own stream")
-    with pytest.raises(KernelFault, match=r"aten::add reads tensor\[0\], which the launch of `add`"):
+    with pytest.raises(
+        KernelFault, match=r"aten::add reads tensor\[0\], which the launch of `add`"
+    ):
         y.add(1)
     torch.cuda.synchronize()
     assert y.sum().item() == 80
@@ -123,7 +125,9 @@ def test_not_to_wait_for_torch_is_a_warning(extension):
             stream.wait_stream(torch.cuda.current_stream())
         with opbook.collect_faults() as faults, torch.cuda.stream(stream):
             extension.add_to(x, y, 40, 32, "current stream")
-        assert {(f.kind, f.severity) for f in faults} == (set() if waits else {("unsynchronized", "warning")})
+        assert {(f.kind, f.severity) for f in faults} == (
+            set() if waits else {("unsynchronized", "warning")}
+        )
     stream.synchronize()
 
 

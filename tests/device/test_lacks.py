@@ -16,7 +16,10 @@ pytestmark = pytest.mark.simulated
     [
         (lambda x: torch.cuda.CUDAGraph(), "CUDA graphs"),
         (lambda x: torch.cuda.make_graphed_callables(torch.sin, (x,)), "CUDA graphs"),
-        (lambda x: dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1), "NCCL"),
+        (
+            lambda x: dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1),
+            "NCCL",
+        ),
         (lambda x: torch.compile(lambda x: x.sin() + 1)(x), "Inductor's GPU code"),
         (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), "quantized tensors"),
         (lambda x: torch.nested.nested_tensor([x, x[:1]]).sin(), "nested tensors"),

@@ -28,7 +28,12 @@ def network():
 
 def test_the_ways_onto_a_device(second):
     x = torch.arange(4.0)
-    moved = [x.cuda(), x.to("cuda"), x.type(torch.cuda.FloatTensor), x.pin_memory().cuda(None, True)]
+    moved = [
+        x.cuda(),
+        x.to("cuda"),
+        x.type(torch.cuda.FloatTensor),
+        x.pin_memory().cuda(None, True),
+    ]
     moved += [torch.cuda.FloatTensor([0, 1, 2, 3]), torch.tensor(x.tolist(), device="cuda")]
     for tensor in moved:
         assert str(tensor.device) == "cuda:0" and tensor.type() == "torch.cuda.FloatTensor"
@@ -197,12 +202,17 @@ def test_layers_that_take_another_path_on_cuda(make):
         return [y, *torch.autograd.grad(y.square().sum(), [*layer.parameters()])]
 
     layer, x = make(4, 6).double(), torch.randn(3, 2, 4, dtype=torch.double)
-    assert_close(results(copy.deepcopy(layer).cuda(), x.cuda()), results(layer, x), check_device=False)
+    assert_close(
+        results(copy.deepcopy(layer).cuda(), x.cuda()), results(layer, x), check_device=False
+    )
 
 
 def test_autocast_and_the_scaler():
     model, x = network().cuda(), torch.randn(4, 3, 8, 8, device="cuda")
-    stepper, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("cuda", 2.0**40)
+    stepper, scaler = (
+        torch.optim.SGD(model.parameters(), 0.1),
+        torch.amp.GradScaler("cuda", 2.0**40),
+    )
     before = model[0].weight.clone()
     for scale, is_skipped in ((None, True), (8.0, False)):
         if scale:
@@ -222,7 +232,12 @@ def test_saving_and_loading(second):
     for options in ({}, {"_use_new_zipfile_serialization": False}):
         torch.save([x, x[2:]], file := io.BytesIO(), **options)
         whole, part = torch.load(io.BytesIO(file.getvalue()))
-        assert whole.device == second and part.add_(1).tolist() == whole[2:].tolist() == [3, 4, 5, 6]
+        assert whole.device == second and part.add_(1).tolist() == whole[2:].tolist() == [
+            3,
+            4,
+            5,
+            6,
+        ]
         assert torch.load(io.BytesIO(file.getvalue()), map_location="cpu")[0].is_cpu
     assert_close(pickle.loads(pickle.dumps(x)), x)
     assert_close(torch.from_dlpack(x.cuda(0)), x.cuda(0))

@@ -82,7 +82,9 @@ def time_on_gpu(make: Callable[[], Contenders], rounds: int = 7) -> None:
     ipython, absent = running_kernel(), "These are timed only where there is a GPU."
     # The times arrive as an update, which nbval does not compare: a lesson passes either way.
     handle = ipython and ipython.display.display({"text/plain": absent}, raw=True, display_id=True)
-    text = _times_on_gpu(make, rounds) if torch.cuda.is_available() and not is_simulated() else absent
+    text = (
+        _times_on_gpu(make, rounds) if torch.cuda.is_available() and not is_simulated() else absent
+    )
     handle.update({"text/plain": text}, raw=True) if handle else print(text)
 
 

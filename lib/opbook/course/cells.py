@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from opbook._notebook import present_request
+from opbook.course.torch_cells import Operator
 from opbook.loading.functions import Function, Kernel
 from opbook.loading.modules import Module
 from opbook.loading.programs import Main
@@ -61,7 +62,7 @@ class Unbuilt:
         return f"<{self._why}>"
 
 
-COMPILED = (Function, Kernel, TemplateKernel, Main, Module)
+COMPILED = (Function, Kernel, TemplateKernel, Main, Module, Operator)
 
 
 @dataclass(eq=False)

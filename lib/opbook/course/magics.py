@@ -19,6 +19,7 @@ from IPython.display import display
 from opbook.course.cells import COMPILED, Unbuilt, headings, history, is_new_version
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import CourseError
+from opbook.course.torch_cells import load_extension
 from opbook.loading import load_cpp, load_cuda
 from opbook.loading.characters import name_strays
 from opbook.loading.modules import Module
@@ -68,8 +69,15 @@ class CompilerMagics(Magics):
 
         A cell with a `main` is also run, with the words after `--` as its arguments. `--fast` and
         `--gpus N` are as for `opbook run`.
+
+        With `--torch` the cell is an ATen extension, for a GPU or `opbook.simulate_gpu()`. Python
+        gets each host function that takes or returns a tensor, unless it is static.
         """
         usage = "%%cuda takes one Python name or nothing"
+        if "--torch" in (words := line.split()):
+            words.remove("--torch")
+            self._build(load_extension, cell, _name_in(words, usage))
+            return
         if not re.search(r"\bmain\s*\(", cell):
             self._build(load_cuda, cell, _name_in(line.split(), usage))
             return

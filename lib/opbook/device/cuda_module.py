@@ -38,7 +38,9 @@ def _properties(library: ctypes.CDLL, device: int) -> DeviceProperties:
         gcnArchName=known["name"],
         uuid=uuid.UUID(int=device + 1),
         pci_bus_id=device + 1,
-        **dict.fromkeys(("is_integrated", "is_multi_gpu_board", "pci_device_id", "pci_domain_id"), 0),
+        **dict.fromkeys(
+            ("is_integrated", "is_multi_gpu_board", "pci_device_id", "pci_domain_id"), 0
+        ),
     )
 
 
@@ -83,21 +85,6 @@ def _memory_stats(device: int) -> dict[str, object]:
     return dict(_C._accelerator_getDeviceStats(device))
 
 
-def _run_backward_on_calling_thread() -> None:
-    """Then `trace` and `collect_faults` see it, and a fault is raised where Python is waiting."""
-    engine = torch.autograd.Variable._execution_engine
-
-    class Engine:
-        def __getattr__(self, name: str) -> Any:
-            return getattr(engine, name)
-
-        def run_backward(self, *arguments: Any, **options: Any) -> Any:
-            with torch.autograd.set_multithreading_enabled(False):
-                return engine.run_backward(*arguments, **options)
-
-    torch.autograd.Variable._execution_engine = Engine()  # type: ignore[assignment]
-
-
 def _profile_only_the_cpu() -> None:
     """The simulator's times must not appear as a GPU's, and torch would warn at each operator."""
     profile: Any = torch.autograd.profiler.profile
@@ -135,7 +122,6 @@ def install(library: ctypes.CDLL) -> None:
     _cuda.nvtx._nvtx = SimpleNamespace(**dict.fromkeys(marks, _nothing))
     # These check a CUDA build's code against the GPU, and bring in Triton.
     _cuda._queued_calls[:] = [c for c in _cuda._queued_calls if c[0].__module__ != "torch.cuda"]
-    _run_backward_on_calling_thread()
     _profile_only_the_cpu()
 
 

@@ -49,7 +49,9 @@ def _compile_by_stand_in(module: Any, home: Path) -> None:
         commands = {"nvcc": nvcc, "cxx": f"{nvcc} -forward-unknown-to-host-compiler"}
         file = Path(given["path"])
         text = re.sub(
-            r"(?m)^(nvcc|cxx) = .*", lambda line: f"{line[1]} = {commands[line[1]]}", file.read_text()
+            r"(?m)^(nvcc|cxx) = .*",
+            lambda line: f"{line[1]} = {commands[line[1]]}",
+            file.read_text(),
         )
         file.write_text(text)
 

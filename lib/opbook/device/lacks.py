@@ -50,7 +50,9 @@ def _in_inductors_graphs(compile_fx: Any) -> None:
 def _in_distributed(c10d: Any) -> None:
     create, refuse = c10d._new_process_group_helper, _refusal("NCCL", ' Use "gloo" on the CPU.')
 
-    def create_group(size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any) -> Any:
+    def create_group(
+        size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any
+    ) -> Any:
         if "nccl" in str(backend).lower():
             refuse()
         return create(size, rank, ranks, backend, *rest, **options)

@@ -42,7 +42,9 @@ _READ_BY_TORCH = re.compile(r"_|NDEBUG|Py|PYBIND11|C10_|AT_|USE_|TORCH_(?!EXTENS
 
 def _first_includes(file: Path, depth: int = 0) -> Iterator[str | None]:
     """Yield the headers that it includes, and None for any line that could change their meaning."""
-    for line in _NO_CODE.sub("", file.read_text(encoding="utf-8-sig", errors="replace")).splitlines():
+    for line in _NO_CODE.sub(
+        "", file.read_text(encoding="utf-8-sig", errors="replace")
+    ).splitlines():
         found = _INCLUDE.match(line.strip())
         if found and (found[1] == "<" or found[2] in _HEAVY):
             yield found[2]
@@ -59,7 +61,9 @@ def _heavy_header(source: Path) -> str | None:
 
 def _flags_of_torch(flags: tuple[str, ...]) -> Iterator[str]:
     """Leave out what is the extension's own, so that all extensions can share one header."""
-    for name, value in zip(flags[::2], flags[1::2], strict=False):
+    pairs = dict.fromkeys(zip(flags[::2], flags[1::2], strict=False))
+    # `load` and setuptools give macros and folders in different orders.
+    for name, value in sorted(pairs, key=lambda pair: pair[0] == "-isystem"):
         if name == "-isystem" or (name in ("-D", "-U") and _READ_BY_TORCH.match(value)):
             yield from (name, value)
 
@@ -79,7 +83,9 @@ def with_prelude(compilation: Compilation) -> Compilation:
     header = _heavy_header(compilation.folder / compilation.source)
     if not header or "-include" in compilation.preprocessor_flags:
         return compilation
-    shared = replace(compilation, preprocessor_flags=(*_flags_of_torch(compilation.preprocessor_flags),))
+    shared = replace(
+        compilation, preprocessor_flags=(*_flags_of_torch(compilation.preprocessor_flags),)
+    )
     folders = [Path(flag) for flag in shared.preprocessor_flags if Path(flag).is_dir()]
     installed = [path.stat().st_mtime for f in folders if (path := f / header).exists()]
     facts = (engine_library(), shared.compiler, shared.flags, shared.preprocessor_flags, installed)

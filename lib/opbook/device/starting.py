@@ -10,7 +10,18 @@ from pathlib import Path
 
 import torch
 
-from opbook.device import child_environment, cuda_module, extensions, lacks, operators, scattering, storages, streams, tensor_types
+from opbook.device import (
+    backward,
+    child_environment,
+    cuda_module,
+    extensions,
+    lacks,
+    operators,
+    scattering,
+    storages,
+    streams,
+    tensor_types,
+)
 from opbook.device.building import device_library
 from opbook.device.import_hooks import after_import
 from opbook.sim import listener, runtime, toolkit
@@ -66,6 +77,7 @@ def _library() -> ctypes.CDLL:
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(library, f"opbook_{name}")
         function.restype, function.argtypes = result, parameters
+    backward.install()
     library.opbook_start_device(_torchs_allocator())
     listener.listen()
     for install in (operators.install, scattering.install, lacks.install):

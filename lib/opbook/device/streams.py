@@ -60,7 +60,9 @@ class ExternalStream(Stream):
     __module__ = "torch.cuda.streams"
 
     def __new__(cls, stream_ptr: int, device: Any = None) -> Any:
-        return super().__new__(cls, stream_id=stream_ptr, device_index=_index(device), device_type=_CUDA)
+        return super().__new__(
+            cls, stream_id=stream_ptr, device_index=_index(device), device_type=_CUDA
+        )
 
 
 class Event(torch.Event):

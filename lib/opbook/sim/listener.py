@@ -78,7 +78,9 @@ def _collect(fault: KernelFault) -> None:
 
 def _tell(findings: bytes, launches: bytes, accesses: int, size: int) -> bool:
     if launches:
-        tracing.record(launches.decode(errors="replace"), bytearray(ctypes.string_at(accesses, size)))
+        tracing.record(
+            launches.decode(errors="replace"), bytearray(ctypes.string_at(accesses, size))
+        )
     for facts in map(json.loads, findings.decode(errors="replace").splitlines()):
         fault = read_program_fault(facts)
         if fault.kind == "limit" or (fault.severity == "error" and not open_collections()):

@@ -80,7 +80,13 @@ class _Build:
             Path.cwd(),
             tuple(flags),
             (*self._preprocessor_flags(), *["-D__CUDACC_RDC__"] * is_linked),
-            Traits(is_cuda, self._is_fast, is_standalone=True, has_per_thread_streams=is_per_thread, is_extension=bool(options.compile_extension)),
+            Traits(
+                is_cuda,
+                self._is_fast,
+                is_standalone=True,
+                has_per_thread_streams=is_per_thread,
+                is_extension=bool(options.compile_extension),
+            ),
             is_linked=is_linked,
         )
 

@@ -210,7 +210,9 @@ class _Report:
 
     def _bad_pointer(self, who: str, does: str) -> str:
         if "is_freed" in self._facts and self._is_tensor:
-            return f"{who} {does} after that tensor was freed. Keep it in a variable until the launch."
+            return (
+                f"{who} {does} after that tensor was freed. Keep it in a variable until the launch."
+            )
         if "is_freed" in self._facts:
             return (
                 f"{self._facts.get('function', who)} {does} after it was freed"
@@ -220,7 +222,9 @@ class _Report:
             mend = "Launch there, copy it over, or call cudaDeviceEnablePeerAccess"
             if self._is_tensor:
                 mend = "Put a c10::cuda::CUDAGuard for the tensor's device before the launch"
-            return f"{who} {does}, which is in the memory of device {self._facts['device']}. {mend}."
+            return (
+                f"{who} {does}, which is in the memory of device {self._facts['device']}. {mend}."
+            )
         if self.thread is None:
             copy = ".item() or .cpu()" if self._is_tensor else "cudaMemcpy"
             return f"host code {does}, which is in a GPU's memory: use a kernel or {copy}."

@@ -83,7 +83,9 @@ def engine_library(compiler: Compiler | None = None) -> Path:
 
 def prepended(folder: Path, variable: str) -> str:
     """Return this variable's list of folders, with `folder` first."""
-    others = [part for part in os.environ.get(variable, "").split(os.pathsep) if part != str(folder)]
+    others = [
+        part for part in os.environ.get(variable, "").split(os.pathsep) if part != str(folder)
+    ]
     return os.pathsep.join([str(folder), *filter(None, others)])
 
 

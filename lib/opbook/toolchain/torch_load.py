@@ -42,7 +42,7 @@ def _environment(**settings: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _compiler_message(error: BaseException) -> str:
+def compiler_message(error: BaseException) -> str:
     """Dig the compiler's own words out of ninja's log."""
     # When the log is not UTF-8, torch fails while it reports the failure, so follow the chain.
     cause: BaseException | None = error
@@ -119,7 +119,7 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
                 is_python_module=False,
             )
         except (RuntimeError, OSError, UnicodeError) as error:
-            message = plain.restore(_compiler_message(error))
+            message = plain.restore(compiler_message(error))
             message = message.replace(f"{recipe.source.parent}/", "")
             raise BuildError(message.replace(workshop.name, "library")) from None
     return workshop / f"{workshop.name}.so"

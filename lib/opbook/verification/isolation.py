@@ -22,6 +22,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from opbook import _output
+from opbook.device import is_simulated
 from opbook.sim.runtime import give_up_on_call
 from opbook.verification.running import Mishap
 from opbook.verification.stalls import where_stuck
@@ -46,7 +47,7 @@ serve_pickled(connection)
 def can_fork() -> bool:
     """A fork needs nothing pickled and starts at once. But where there is a GPU, autograd has
     threads of its own and refuses to run in a fork, and macOS's libraries do not survive one."""
-    return sys.platform == "linux" and not torch.accelerator.is_available()
+    return sys.platform == "linux" and (is_simulated() or not torch.accelerator.is_available())
 
 
 def _tensor_from(memory: bytearray, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:

@@ -46,7 +46,8 @@ class DeviceAllocator final : public c10::cuda::CUDACachingAllocator::Lacking {
   c10::DataPtr allocate(size_t bytes) override {
     const c10::Device device(c10::kCUDA, c10::cuda::current_device());
     if (!bytes) return {nullptr, device};
-    return own(allocate_or_throw({bytes, device.index(), Home::device}, !is_checked), bytes, device);
+    return own(allocate_or_throw({bytes, device.index(), Home::device}, !is_checked), bytes,
+               device);
   }
 
   static c10::DataPtr own(void* data, size_t bytes, c10::Device device) {

@@ -52,8 +52,9 @@ struct Hooks : at::CUDAHooksInterface {
   }
   c10::Device getDeviceFromPtr(void* data) const override {
     const Storage found = opbook_find_storage(data);
-    TORCH_CHECK(found.bytes, "The specified pointer resides on host memory and is not registered "
-                             "with any CUDA device.");
+    TORCH_CHECK(found.bytes,
+                "The specified pointer resides on host memory and is not registered "
+                "with any CUDA device.");
     return {c10::kCUDA, c10::DeviceIndex(found.device)};
   }
 
@@ -66,7 +67,8 @@ struct Hooks : at::CUDAHooksInterface {
 };
 
 // `torchs_allocator` is where a CUDA build of torch keeps its own, or null.
-OPBOOK_EXPORT void opbook_start_device(decltype(c10::cuda::CUDACachingAllocator::allocator)* torchs_allocator) {
+OPBOOK_EXPORT void opbook_start_device(
+    decltype(c10::cuda::CUDACachingAllocator::allocator)* torchs_allocator) {
   static const Framework framework{current_stream, [](void* type) { throw WaitingFault(type); }};
   opbook_attach_framework(&framework);
 

@@ -16,7 +16,8 @@ inline std::string short_name(const c10::OperatorHandle& op) {
 
 // The key of the same layout, such as SparseCPU for SparseCUDA.
 inline c10::DispatchKey cpu_key(c10::DispatchKey key) {
-  return c10::toRuntimePerBackendFunctionalityKey(c10::toFunctionalityKey(key), c10::BackendComponent::CPUBit);
+  return c10::toRuntimePerBackendFunctionalityKey(c10::toFunctionalityKey(key),
+                                                  c10::BackendComponent::CPUBit);
 }
 
 inline void call_cpu_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -95,7 +96,8 @@ class OnCpu final : public c10::OperatorKernel {
       c10::IValue& value = arguments[index];
       const bool is_written = parameter.alias_info() && parameter.alias_info()->isWrite();
       replace_tensors(value, [&](const at::Tensor& tensor) {
-        if (tensor.device() == device) return used.emplace_back(tensor, is_written), twins.of(tensor);
+        if (tensor.device() == device)
+          return used.emplace_back(tensor, is_written), twins.of(tensor);
         if (!tensor.is_cpu() || is_written || !may_be_on_cpu(parameter, tensor)) {
           refuse(op, parameter, tensor.device(), device);
         }

@@ -18,13 +18,16 @@ constexpr c10::DispatchKeySet kCuda(DispatchKey::CUDA);
 template <bool has_strides>
 void empty(const OperatorHandle&, Stack* stack) {
   const IValue *arguments = &*(stack->end() - 6), *options = arguments + 1 + has_strides;
-  TORCH_CHECK(!options[3].toOptional<bool>().value_or(false), "Only dense CPU tensors can be pinned");
+  TORCH_CHECK(!options[3].toOptional<bool>().value_or(false),
+              "Only dense CPU tensors can be pinned");
   const c10::OptionalDeviceGuard guard(options[2].toOptional<c10::Device>());
   const auto sizes = arguments[0].toDimVector();
   const auto dtype = c10::dtype_or_default(options[0].toOptional<c10::ScalarType>());
-  at::Tensor tensor =
-      has_strides ? at::detail::empty_strided_generic(sizes, arguments[1].toDimVector(), device_allocator(), kCuda, dtype)
-                  : at::detail::empty_generic(sizes, device_allocator(), kCuda, dtype, options[4].toOptional<c10::MemoryFormat>());
+  at::Tensor tensor = has_strides
+                          ? at::detail::empty_strided_generic(sizes, arguments[1].toDimVector(),
+                                                              device_allocator(), kCuda, dtype)
+                          : at::detail::empty_generic(sizes, device_allocator(), kCuda, dtype,
+                                                      options[4].toOptional<c10::MemoryFormat>());
   describe(tensor);
   torch::jit::drop(*stack, 6);
   push(*stack, std::move(tensor));
@@ -45,7 +48,9 @@ void reshape_storage(const OperatorHandle& op, Stack* stack) {
 
 void set_to_nothing(const OperatorHandle&, Stack* stack) {
   const at::Tensor& self = stack->back().toTensor();
-  self.set_({c10::Storage::use_byte_size_t(), 0, {nullptr, self.device()}, device_allocator(), true}, 0, {0}, {});
+  self.set_(
+      {c10::Storage::use_byte_size_t(), 0, {nullptr, self.device()}, device_allocator(), true}, 0,
+      {0}, {});
 }
 
 void record_stream(const OperatorHandle&, Stack* stack) { torch::jit::drop(*stack, 2); }
@@ -70,7 +75,9 @@ void copy(const OperatorHandle& op, Stack* stack) {
   const at::Tensor from = pop(*stack).toTensor(), to = pop(*stack).toTensor();
   const c10::Device device = (to.is_cuda() ? to : from).device();
   Twins twins(device);
-  auto for_cpu = [&](const at::Tensor& tensor) { return tensor.is_cuda() ? twins.of(tensor) : tensor; };
+  auto for_cpu = [&](const at::Tensor& tensor) {
+    return tensor.is_cuda() ? twins.of(tensor) : tensor;
+  };
   push(*stack, for_cpu(to), for_cpu(from), false);
   {
     const InCpuKernel scope(device);
@@ -123,8 +130,9 @@ void stay_wide_after_softmax(const OperatorHandle&, IValue* arguments) {
 void refuse_integers(const OperatorHandle& op, IValue* arguments) {
   const c10::ScalarType dtype = arguments[0].toTensor().scalar_type();
   const std::string name = short_name(op);
-  TORCH_CHECK_NOT_IMPLEMENTED(!c10::isIntegralType(dtype, true) || !arguments[1].toTensor().numel(), '"',
-                              name == "mm" ? "addmm" : name, "_cuda\" not implemented for '", dtype, "'");
+  TORCH_CHECK_NOT_IMPLEMENTED(!c10::isIntegralType(dtype, true) || !arguments[1].toTensor().numel(),
+                              '"', name == "mm" ? "addmm" : name, "_cuda\" not implemented for '",
+                              dtype, "'");
 }
 
 // (x, weight, ...)
@@ -147,7 +155,9 @@ void lacks_layout(const OperatorHandle&, c10::DispatchKeySet keys, Stack*) {
   lacks(keys.has(DispatchKey::Quantized) ? "quantized tensors" : "nested tensors");
 }
 
-c10::KernelFunction as_it_is() { return c10::KernelFunction::makeFromBoxedFunction<call_cpu_kernel>(); }
+c10::KernelFunction as_it_is() {
+  return c10::KernelFunction::makeFromBoxedFunction<call_cpu_kernel>();
+}
 
 template <c10::BoxedKernel::BoxedKernelFunction* function>
 c10::KernelFunction kernel() {
@@ -159,12 +169,14 @@ c10::KernelFunction on_cpu(OnCpu::Adjust adjust = nullptr) {
 }
 
 bool is_view(const c10::FunctionSchema& schema) {
-  const c10::AliasInfo* alias = schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
+  const c10::AliasInfo* alias =
+      schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
   return alias && !alias->isWrite();
 }
 
 // For the operators on dense tensors that are not simply the CPU's.
-std::optional<c10::KernelFunction> special_kernel(const std::string& name, const std::string& whole) {
+std::optional<c10::KernelFunction> special_kernel(const std::string& name,
+                                                  const std::string& whole) {
   if (name == "is_set_to") return as_it_is();
   if (name == "_use_cudnn_ctc_loss" || name == "_use_miopen_ctc_loss") return kernel<answer_no>();
   if (whole == "empty.memory_format") return kernel<empty<false>>();
@@ -226,7 +238,8 @@ void register_operators() {
     auto add = [&](DispatchKey key, const c10::KernelFunction& kernel) {
       registrations.push_back(dispatcher.registerImpl(name, key, kernel, {}, nullptr, "opbook"));
     };
-    for (const auto key : {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA}) {
+    for (const auto key :
+         {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA}) {
       if (const auto kernel = kernel_for(*op, key)) add(key, *kernel);
     }
     for (const DispatchKey key : kLacking) {

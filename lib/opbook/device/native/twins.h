@@ -4,8 +4,8 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 #include <ATen/core/Tensor.h>
-#include <c10/core/DeviceGuard.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "device.h"
 
@@ -57,9 +57,10 @@ template <class Convert>
 at::Tensor sparse_like(const at::Tensor& model, c10::Device device, const Convert& convert) {
   const c10::DeviceGuard guard(device);
   const c10::DispatchKeySet keys(model.options().device(device).computeDispatchKey());
-  const at::Tensor tensor =
-      model.is_sparse() ? at::detail::make_tensor<at::SparseTensorImpl>(keys, model.dtype())
-                        : at::detail::make_tensor<at::SparseCsrTensorImpl>(keys, device, model.layout(), model.dtype());
+  const at::Tensor tensor = model.is_sparse()
+                                ? at::detail::make_tensor<at::SparseTensorImpl>(keys, model.dtype())
+                                : at::detail::make_tensor<at::SparseCsrTensorImpl>(
+                                      keys, device, model.layout(), model.dtype());
   return assign_sparse(tensor, model, convert), tensor;
 }
 
@@ -89,7 +90,8 @@ class Twins {
       c10::StorageImpl &own = *pair.own.storage().unsafeGetStorageImpl(),
                        &twin = *pair.storage.unsafeGetStorageImpl();
       if (twin.data() != own.data()) {
-        own.set_data_ptr_noswap(move_to_device(twin.mutable_data_ptr(), twin.nbytes(), device_, true));
+        own.set_data_ptr_noswap(
+            move_to_device(twin.mutable_data_ptr(), twin.nbytes(), device_, true));
         own.set_nbytes(twin.nbytes());
         twin.set_data_ptr_noswap({own.mutable_data(), c10::kCPU});
       }
@@ -99,7 +101,8 @@ class Twins {
       }
       if (pair.twin.sizes() != tensor.sizes() || pair.twin.strides() != tensor.strides() ||
           pair.twin.storage_offset() != tensor.storage_offset()) {
-        tensor.set_sizes_and_strides(pair.twin.sizes(), pair.twin.strides(), pair.twin.storage_offset());
+        tensor.set_sizes_and_strides(pair.twin.sizes(), pair.twin.strides(),
+                                     pair.twin.storage_offset());
       }
     }
   }
@@ -146,8 +149,8 @@ class Twins {
     for (const Pair& pair : pairs_) {
       if (pair.own.storage().is_alias_of(own)) return pair.storage;
     }
-    return {c10::Storage::use_byte_size_t(), own.nbytes(), c10::DataPtr(own.mutable_data(), c10::kCPU),
-            c10::GetCPUAllocator(), own.resizable()};
+    return {c10::Storage::use_byte_size_t(), own.nbytes(),
+            c10::DataPtr(own.mutable_data(), c10::kCPU), c10::GetCPUAllocator(), own.resizable()};
   }
 
   at::Tensor on_device(const at::Tensor& from_cpu) const {
@@ -163,10 +166,12 @@ class Twins {
       }
     }
     const bool is_only_user = from_cpu.use_count() == 1 && storage.use_count() == 1;
-    c10::DataPtr data = move_to_device(storage.mutable_data_ptr(), storage.nbytes(), device_, is_only_user);
-    at::Tensor tensor = view_like(
-        from_cpu, {c10::Storage::use_byte_size_t(), storage.nbytes(), std::move(data), device_allocator(), true},
-        c10::DispatchKey::CUDA);
+    c10::DataPtr data =
+        move_to_device(storage.mutable_data_ptr(), storage.nbytes(), device_, is_only_user);
+    at::Tensor tensor = view_like(from_cpu,
+                                  {c10::Storage::use_byte_size_t(), storage.nbytes(),
+                                   std::move(data), device_allocator(), true},
+                                  c10::DispatchKey::CUDA);
     describe(tensor);
     return tensor;
   }

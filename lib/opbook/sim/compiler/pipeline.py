@@ -175,8 +175,13 @@ class Compilation:
         with tempfile.TemporaryDirectory() as temporary:
             copy = Path(temporary) / "source.ii"
             # The first line names the source, and no code may come before a precompiled header.
-            start = [translation.text.partition("\n")[0], *_USE_OF_PRELUDE.findall(translation.text)]
-            text = "\n".join(start) + tables.REGISTRATION + _USE_OF_PRELUDE.sub("", translation.text)
+            start = [
+                translation.text.partition("\n")[0],
+                *_USE_OF_PRELUDE.findall(translation.text),
+            ]
+            text = (
+                "\n".join(start) + tables.REGISTRATION + _USE_OF_PRELUDE.sub("", translation.text)
+            )
             copy.write_text(text, encoding="utf-8", errors="surrogateescape")
             command = [*self.compiler.command, "-g1", *self.flags, "-Wvla", *options, str(copy)]
             try:
@@ -186,7 +191,9 @@ class Compilation:
                 tidy = BuildError(re.sub(r".*enable pass.*\n?", "", str(error)))
                 if not (self.traits.is_cuda or self.traits.is_standalone):
                     raise tidy from None
-                raise unsupported.explain(tidy, _lines_by_name(text), empty) from None
+                raise unsupported.explain(
+                    tidy, _lines_by_name(text), empty, self.traits.is_extension
+                ) from None
         sides.refuse_variable_lengths(remarks)
         return output
 

@@ -11,7 +11,7 @@ from opbook.sim.compiler.expressions import runtime_functions
 from opbook.sim.compiler.tokens import Tokens
 from opbook.toolchain import BuildError
 
-_TORCH = "PyTorch's C++ API: take pointers and sizes, and call the kernel from Python"
+_TORCH = "PyTorch's C++ API in this kind of build. Use `%%cuda --torch` or cpp_extension"
 _TENSOR_CORES, _GROUPS = "tensor cores", "cooperative groups"
 _TEXTURES, _CLUSTERS = "textures, surfaces and their arrays", "thread block clusters"
 
@@ -91,7 +91,9 @@ def refuse_in_device_code(tokens: Tokens, body: range) -> None:
                 raise _lacks(f"{token.file}:{token.line}", token.text, "inline PTX")
 
 
-def explain(error: BuildError, lines: dict[str, str], empty_headers: Iterable[str]) -> BuildError:
+def explain(
+    error: BuildError, lines: dict[str, str], empty_headers: Iterable[str], has_torch: bool
+) -> BuildError:
     """Return a better error if the first is about a name that only CUDA has.
 
     `lines` has the preprocessed text of each `file:line`.
@@ -105,7 +107,7 @@ def explain(error: BuildError, lines: dict[str, str], empty_headers: Iterable[st
     on_line = re.findall(r"\w+", lines.get(where, "")) if not quoted or "void" in text else []
     for name in [*quoted, *on_line]:
         for pattern, feature in _NAMES.items():
-            if re.fullmatch(pattern, name):
+            if re.fullmatch(pattern, name) and not (has_torch and feature == _TORCH):
                 return _lacks(where, name, feature)
     known = {name.lower() for name in runtime_functions()}
     for name in quoted[:1]:

@@ -179,8 +179,10 @@ OPBOOK_COLD inline void note_first_use(Array& array, Caller caller) {
     if ((launch.storage_bytes += array.bytes) <= most) return;
     Finding("limit")
         .at(caller)
-        .says("the launch uses more than the %zu MB of tensors that can be checked. Use a smaller "
-              "size, or `opbook run --fast`, which has no checks", most >> 20)
+        .says(
+            "the launch uses more than the %zu MB of tensors that can be checked. Use a smaller "
+            "size, or `opbook run --fast`, which has no checks",
+            most >> 20)
         .stop();
   }
   if (array.space != Space::shared) return;

@@ -50,11 +50,10 @@ inline Array* allocate(size_t bytes, Home home, Origin origin, Caller caller) {
   } else if (has_checked_code &&
              devices.bytes_in_use + bytes > static_cast<size_t>(program_settings.max_bytes)) {
     Finding limit("limit");
-    limit.at(caller)
-        .says(
-            "with these %zu bytes the program holds more than the %lld MB that can be checked. "
-            "Use a smaller size, or `opbook run --fast`, which has no checks",
-            bytes, static_cast<long long>(program_settings.max_bytes >> 20));
+    limit.at(caller).says(
+        "with these %zu bytes the program holds more than the %lld MB that can be checked. "
+        "Use a smaller size, or `opbook run --fast`, which has no checks",
+        bytes, static_cast<long long>(program_settings.max_bytes >> 20));
     if (here.block || !is_for_listener()) limit.stop();
     return limit.report(), nullptr;
   }

@@ -50,7 +50,8 @@ struct Table {
     uintptr_t address;
     int64_t line;
   };
-  int64_t is_cuda, is_fast, is_standalone, has_per_thread_streams, is_extension, hooks_see_all_memory;
+  int64_t is_cuda, is_fast, is_standalone, has_per_thread_streams, is_extension,
+      hooks_see_all_memory;
   const Line* lines;
   const Row *rows, *end_of_rows;
   const Kernel *kernels, *end_of_kernels;

@@ -80,7 +80,8 @@ inline void check_size() {
 }
 
 // The rules that depend on the kernel are checked when its first thread gets there.
-OPBOOK_COLD inline void accept(const char* name, const char* parameters, const DynamicView* view, Caller caller) {
+OPBOOK_COLD inline void accept(const char* name, const char* parameters, const DynamicView* view,
+                               Caller caller) {
   const Unit* unit = unit_of(caller);
   launch.kernel = name, launch.parameters = parameters, launch.view = view;
   for (const Kernel& kernel : std::span(unit->kernels, unit->end_of_kernels)) {
@@ -129,7 +130,8 @@ inline void begin_checks(Stream& stream) {
   second_write.reset();
   if (launch.is_traced && launch.is_for_listener) traffic.begin_call();
   if (launch.is_traced) traffic.begin_launch();
-  pace.next_check = 0, pace.resumed_at = pace.steps;  // so that threads take the same turns each time
+  pace.next_check = 0,
+  pace.resumed_at = pace.steps;  // so that threads take the same turns each time
 }
 
 inline void run_checked_block(uint64_t number) {
@@ -167,8 +169,9 @@ inline void check_stream(const Stream& stream) {
       .report();
 }
 
-inline cudaError_t run_launch(const Request& request, const Settings& settings, const Config& config,
-                              void (*body)(const void*), const void* arguments,
+inline cudaError_t run_launch(const Request& request, const Settings& settings,
+                              const Config& config, void (*body)(const void*),
+                              const void* arguments,
                               std::span<const volatile void* const> pointers) {
   OPBOOK_TRY(sticky_error);
   OPBOOK_STREAM(stream, config.stream);

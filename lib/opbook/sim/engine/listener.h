@@ -46,8 +46,8 @@ inline bool is_for_listener() {
   return listener && !here.is_call_worker && listener->thread_state();
 }
 
-// Returns whether the result is true. A signal's handler may raise in any Python code, and that must
-// not be lost: it is raised again when the extension's call returns.
+// Returns whether the result is true. A signal's handler may raise in any Python code, and that
+// must not be lost: it is raised again when the extension's call returns.
 template <class... Values>
 bool call_python(void* function, const char* format, Values... values) {
   const int gil = listener->take_gil();

@@ -15,7 +15,8 @@ void GpuLock::unlock_and_tell() {
     finding.describe(json);
     is_certain |= finding.is_error && !finding.is_discarded;
   }
-  const std::string findings = json.data(), launches = news.has_trace ? traffic.launches.data() : "";
+  const std::string findings = json.data(),
+                    launches = news.has_trace ? traffic.launches.data() : "";
   std::vector<Access> accesses;
   if (news.has_trace) accesses.swap(traffic.accesses);
   const bool was_failure_read = news.was_failure_read;
@@ -26,7 +27,7 @@ void GpuLock::unlock_and_tell() {
   if (!listener) return;
   if (was_failure_read) return set_raising(Raising::no);
   if (call_python(listener->tell, "yyKK", findings.c_str(), launches.c_str(), accesses.data(),
-                     accesses.size() * sizeof(Access))) {
+                  accesses.size() * sizeof(Access))) {
     set_raising(is_certain ? Raising::yes : Raising::unless_read);
   }
 }

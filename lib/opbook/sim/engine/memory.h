@@ -55,7 +55,9 @@ class Memory {
     Tier* tier = choose_tier(bytes + skew, origin);
     if (!tier) return nullptr;
     const size_t in_use = std::min(tier->slots, std::max<size_t>(4096, 2 * tier->live));
-    auto is_taken = [](const Array* array) { return array && (array->is_live || array->is_parked); };
+    auto is_taken = [](const Array* array) {
+      return array && (array->is_live || array->is_parked);
+    };
     do tier->latest = (tier->latest + 1) % in_use;
     while (is_taken(tier->arrays[tier->latest]));
 

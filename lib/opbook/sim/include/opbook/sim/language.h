@@ -79,7 +79,8 @@ template <class T, class = void>
 constexpr bool kIsStridedView = false;
 template <class T>
 constexpr bool kIsStridedView<T, decltype(void(std::declval<const T&>().stride(0)),
-                                          void(static_cast<const volatile void*>(std::declval<const T&>().data())))> = true;
+                                          void(static_cast<const volatile void*>(
+                                              std::declval<const T&>().data())))> = true;
 
 template <class T>
 const volatile void* pointer_in(const T& argument) {
