@@ -63,7 +63,7 @@ def _compare(op: Any, sample: Any) -> bool:
         expected = _results(op, on_cpu, sample)
     except (RuntimeError, AssertionError, TypeError, ValueError):
         return False
-    has_values = torch.equal(state, torch.get_rng_state()) and not op.has_nondeterministic_output
+    has_values = torch.equal(state, torch.get_rng_state()) and "empty" not in op.name
     leaves = tree_leaves(call)
     asks_for_cpu = any(isinstance(v, str | torch.device) and str(v) == "cpu" for v in leaves)
     stays = any(isinstance(v, torch.Tensor) and v.is_cuda for v in leaves) and not asks_for_cpu
@@ -101,7 +101,9 @@ def score(
     from torch.testing._internal import common_methods_invocations as catalogue
 
     # Or it would hide that an operator has drawn random numbers.
-    catalogue.wrapper_set_seed = lambda op, *arguments, **options: op(*arguments, **options)
+    vars(catalogue)["wrapper_set_seed"] = lambda op, *arguments, **options: op(
+        *arguments, **options
+    )
     warnings.simplefilter("ignore")
     for op in catalogue.op_db:
         if not names or op.name in names:

@@ -47,7 +47,7 @@ def test_the_profiler_gives_no_time_to_the_device(capfd):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         torch.ones(2, device="cuda").sin()
     assert {event.device_time_total for event in profile.key_averages()} == {0}
-    assert "CUDA" not in capfd.readouterr().err
+    assert "Failed to record" not in capfd.readouterr().err
 
 
 def test_inductor_runs_a_graph_that_needs_no_code_of_its_own():

@@ -194,7 +194,8 @@ def test_sparse_gradients_follow_the_cpu():
 
 
 @pytest.mark.parametrize(
-    "make", [nn.LSTM, nn.GRU, nn.RNN, lambda a, b: nn.TransformerEncoderLayer(a, 2, b, 0)]
+    "make",
+    [nn.LSTM, nn.GRU, nn.RNN, nn.RMSNorm, lambda a, b: nn.TransformerEncoderLayer(a, 2, b, 0)],
 )
 def test_layers_that_take_another_path_on_cuda(make):
     def results(layer, x):

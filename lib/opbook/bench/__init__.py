@@ -20,6 +20,7 @@ from opbook.bench import (
     programs,
     report,
     shapes,
+    simulated_device,
     simulator,
     traffic,
 )
@@ -38,6 +39,7 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Result]]] = {
     "verify": checker.run,
     "simulator": simulator.run,
     "programs": programs.run,
+    "device": simulated_device.run,
     "builds": builds.run,
     "explorers": explorers.run,
 }

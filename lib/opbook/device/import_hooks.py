@@ -47,4 +47,4 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
         action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _Finder(name, action))

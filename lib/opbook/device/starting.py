@@ -22,7 +22,7 @@ from opbook.device import (
     streams,
     tensor_types,
 )
-from opbook.device.building import device_library
+from opbook.device.building import HEADERS, device_library
 from opbook.device.import_hooks import after_import
 from opbook.sim import listener, runtime, toolkit
 from opbook.toolchain import BuildError
@@ -88,6 +88,7 @@ def _library() -> ctypes.CDLL:
         part.install(library)
     after_import("torch.utils.cpp_extension", extensions.install)
     os.environ["LIBRARY_PATH"] = toolkit.prepended(path.parent, "LIBRARY_PATH")
+    os.environ["CPLUS_INCLUDE_PATH"] = toolkit.prepended(HEADERS, "CPLUS_INCLUDE_PATH")
     return library
 
 

@@ -12,7 +12,7 @@ _priority_of: Callable[[int], int]
 
 
 def _index(device: Any) -> int:
-    return int(torch.cuda._get_device_index(device, optional=True))
+    return int(torch.cuda._utils._get_device_index(device, optional=True))
 
 
 class Stream(torch.Stream):

@@ -3,6 +3,7 @@
 
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <torch/headeronly/version.h>
 
 #include "device.h"
 
@@ -27,8 +28,16 @@ namespace c10::cuda {
 
 using namespace opbook::device;
 
+#if TORCH_VERSION_MINOR >= 14
+CUDAErrorLogCapture::CUDAErrorLogCapture() noexcept {}
+std::string CUDAErrorLogCapture::get_error_log_suffix() noexcept { return ""; }
+#define OPBOOK_AND_LOG , CUDAErrorLogCapture*
+#else
+#define OPBOOK_AND_LOG
+#endif
+
 void c10_cuda_check_implementation(int32_t code, const char* file, const char* function,
-                                   uint32_t line, bool) {
+                                   uint32_t line, bool OPBOOK_AND_LOG) {
   if (code == cudaSuccess) return;
   opbook_throw_last_failure();
   cudaGetLastError();

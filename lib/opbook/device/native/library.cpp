@@ -79,7 +79,7 @@ OPBOOK_EXPORT void opbook_start_device(
 
   c10::cuda::CUDACachingAllocator::allocator = &the_device_allocator;
   if (torchs_allocator) *torchs_allocator = &the_device_allocator;
-  c10::SetAllocator(c10::kCUDA, &the_device_allocator);
+  c10::SetAllocator(c10::kCUDA, &the_device_allocator, UINT8_MAX);
   c10::SetCPUAllocator(new CpuAllocator);
   register_operators();
 }

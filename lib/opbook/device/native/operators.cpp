@@ -1,5 +1,6 @@
 // The other half of the device's library: a CUDA kernel for each of torch's own operators.
 #include <ATen/EmptyTensor.h>
+#include <ATen/native/transformers/attention.h>
 
 #include "on_cpu.h"
 
@@ -147,6 +148,10 @@ void refuse_mixed_convolution(const OperatorHandle&, IValue* arguments) {
 
 // Registration
 
+void call_composite(const OperatorHandle& op, Stack* stack) {
+  op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
 void lacks_operator(const OperatorHandle& op, Stack*) {
   lacks(c10::toString(op.operator_name()) + ", for which torch has no CPU kernel");
 }
@@ -235,6 +240,10 @@ void register_operators() {
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!op) continue;
+    const bool is_composite_but_for_cuda =
+        op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
+        op->hasKernelForDispatchKey(DispatchKey::CUDA) &&
+        !op->hasKernelForDispatchKey(DispatchKey::CPU);
     auto add = [&](DispatchKey key, const c10::KernelFunction& kernel) {
       registrations.push_back(dispatcher.registerImpl(name, key, kernel, {}, nullptr, "opbook"));
     };
@@ -242,10 +251,14 @@ void register_operators() {
          {DispatchKey::CUDA, DispatchKey::SparseCUDA, DispatchKey::SparseCsrCUDA}) {
       if (const auto kernel = kernel_for(*op, key)) add(key, *kernel);
     }
+    // Or autograd would take the formula that goes with a CUDA build's own kernel.
+    if (is_composite_but_for_cuda) add(DispatchKey::AutogradCUDA, kernel<call_composite>());
     for (const DispatchKey key : kLacking) {
       if (op->hasKernelForDispatchKey(key)) add(key, lack);
     }
   }
+  // Attention then takes its plain path, and does not ask the driver what else there is.
+  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(nullptr);
   for (const DispatchKey key : kLacking) {
     registrations.push_back(dispatcher.registerFallback(key, lack, "opbook"));
   }

@@ -22,6 +22,9 @@
 extern "C++" {
 #include <opbook/sim/overloads.h>
 #include <opbook/sim/vectors.h>
+#if __has_include(<opbook/more_runtime.h>)
+#include <opbook/more_runtime.h>
+#endif
 
 #ifdef __CUDACC__
 #include <assert.h>

@@ -223,31 +223,6 @@ inline cudaError_t cudaMemAdvise(const void* data, size_t bytes, cudaMemoryAdvis
   return cudaMemAdvise(data, bytes, advice, to.type == cudaMemLocationTypeDevice ? to.id : -1);
 }
 
-// The simulator lacks graphs, so no stream is ever being captured.
-
-inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
-}
-inline cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
-                                            unsigned long long* = nullptr) {
-  return cudaStreamIsCapturing(stream, status);
-}
-inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
-  return cudaSuccess;
-}
-
-// Nor does it share events between processes. torch's headers mention these.
-
-struct cudaIpcEventHandle_t {
-  char reserved[64];
-};
-inline cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t*, cudaEvent_t) {
-  return cudaErrorNotSupported;
-}
-inline cudaError_t cudaIpcOpenEventHandle(cudaEvent_t*, cudaIpcEventHandle_t) {
-  return cudaErrorNotSupported;
-}
-
 // Hints, which change a GPU's speed and no result
 
 inline cudaError_t cudaChooseDevice(int* device, const cudaDeviceProp*) {

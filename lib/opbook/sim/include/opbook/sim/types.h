@@ -34,19 +34,6 @@ using cudaStreamCallback_t = void (*)(cudaStream_t, cudaError_t, void*);
 #define cudaEventInterprocess 4
 #define cudaEventRecordDefault 0
 #define cudaEventWaitDefault 0
-#define cudaEventRecordExternal 1
-#define cudaEventWaitExternal 1
-
-enum cudaStreamCaptureStatus {
-  cudaStreamCaptureStatusNone,
-  cudaStreamCaptureStatusActive,
-  cudaStreamCaptureStatusInvalidated,
-};
-enum cudaStreamCaptureMode {
-  cudaStreamCaptureModeGlobal,
-  cudaStreamCaptureModeThreadLocal,
-  cudaStreamCaptureModeRelaxed,
-};
 
 #define cudaHostAllocDefault 0
 #define cudaHostAllocPortable 1
