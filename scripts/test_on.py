@@ -20,6 +20,7 @@ PACKAGES = [
     "pytest-xdist",
     "hypothesis",
     "cloudpickle",
+    "expecttest",
     "numpy",
     "matplotlib",
     "ipywidgets",

@@ -1,6 +1,6 @@
 """An ordinary ATen extension, which knows nothing of opbook: each row's dot product, in float32.
 
-docs/your-extension.md checks it with `opbook.verify` and in the simulator.
+docs/your-extension.md runs it with no GPU.
 """
 
 from collections.abc import Callable

@@ -30,11 +30,11 @@ def test_landmark_pooling():
 
 
 def test_dynamic_average_pooling():
-    f, z, start = leaf(2, 4, 3), leaf(2, 4, 3), leaf(2, 3)
+    f, z, start = leaf(2, 3, 4), leaf(2, 3, 4), leaf(2, 3)
     h = start
     for step in range(4):
-        h = f[:, step] * h + z[:, step]
-    assert_close(dynamic_avg_pooling(f, z, start)[:, -1], h)
+        h = f[..., step] * h + z[..., step]
+    assert_close(dynamic_avg_pooling(f, z, start)[..., -1], h)
     assert gradcheck(dynamic_avg_pooling, (f, z, start))
 
 

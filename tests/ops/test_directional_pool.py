@@ -340,6 +340,7 @@ def test_offsets_past_32_bits(mode, device):
         *(pytest.param(*pool, 1025, marks=pytest.mark.full) for pool in POOLS[3::4]),
     ],
 )
+@pytest.mark.hardware
 def test_verify(direction, mode, longest, device):
     def on_the_cpu(x, guide):  # where its many small steps are quicker
         return reference.directional_pool(x.cpu(), guide.cpu(), direction, mode).to(device)

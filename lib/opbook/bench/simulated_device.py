@@ -157,7 +157,7 @@ def run(_: torch.device) -> Iterator[Result]:
         yield Result("first build of an extension", first, "s")
         yield Result("its next, after an edit to the kernel", second, "s", 10)
         try:
-            real = _compile_with_nvcc(Path(cache, "simulated", "add"))
+            real = _compile_with_nvcc(next(Path(cache).glob("simulated*/add")))
         except BuildError as error:
             print(f"The first build is not held to nvcc's: {error}")
         else:

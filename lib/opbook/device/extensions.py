@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from opbook.sim import toolkit
 from opbook.toolchain import BuildError
 from opbook.toolchain.tools import find_ninja
@@ -26,7 +28,8 @@ def _keep_folders_apart(module: Any) -> None:
 
     def build_directory(name: str, verbose: bool) -> str:
         kind = "simulated_fast" if _is_fast() else "simulated"
-        return str(own(str(Path(kind, name)), verbose))
+        # torch names its folder by CUDA's version, which is now the same for all its releases.
+        return str(own(str(Path(f"{kind}_{torch.__version__}", name)), verbose))
 
     module._get_build_directory = build_directory
 

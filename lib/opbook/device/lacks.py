@@ -73,8 +73,8 @@ def install() -> None:
     for name in re.findall(r"\ndef (_cuda_\w+)", listed):
         setattr(torch._C, name, _refusal(f"torch._C.{name}"))
     # Inductor imports these for its graphs, even when it compiles for the CPU.
-    for name in ("_cuda_CUDAAllocator_AllocatorState", "_set_cached_tensors_enabled"):
-        setattr(torch._C, name, type(name, (), {"__new__": _refusal("CUDA graphs")}))
+    vars(torch._C)["_cuda_CUDAAllocator_AllocatorState"] = type("AllocatorState", (), {})
+    vars(torch._C)["_set_cached_tensors_enabled"] = lambda is_enabled: None
     if os.environ.get("TRITON_INTERPRET") != "1":
         after_import("triton.runtime.jit", _in_triton)
     after_import("torch.utils._triton", _in_triton_check)

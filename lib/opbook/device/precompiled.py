@@ -62,10 +62,11 @@ def _heavy_header(source: Path) -> str | None:
 def _flags_of_torch(flags: tuple[str, ...]) -> Iterator[str]:
     """Leave out what is the extension's own, so that all extensions can share one header."""
     pairs = dict.fromkeys(zip(flags[::2], flags[1::2], strict=False))
-    # `load` and setuptools give macros and folders in different orders.
-    for name, value in sorted(pairs, key=lambda pair: pair[0] == "-isystem"):
-        if name == "-isystem" or (name in ("-D", "-U") and _READ_BY_TORCH.match(value)):
-            yield from (name, value)
+    macros = [pair for pair in pairs if pair[0] in ("-D", "-U") and _READ_BY_TORCH.match(pair[1])]
+    # `load` and setuptools give them in different orders.
+    macros.sort(key=lambda pair: pair[1].partition("=")[0])
+    for pair in [*macros, *(pair for pair in pairs if pair[0] == "-isystem")]:
+        yield from pair
 
 
 def _clear_out(root: Path) -> None:

@@ -1,6 +1,7 @@
 // torch's allocators for the device and for pinned memory, and the CPU's while it works for one.
 #pragma once
 
+#include <ATen/Context.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
@@ -46,7 +47,9 @@ class DeviceAllocator final : public c10::cuda::CUDACachingAllocator::Lacking {
   c10::DataPtr allocate(size_t bytes) override {
     const c10::Device device(c10::kCUDA, c10::cuda::current_device());
     if (!bytes) return {nullptr, device};
-    return own(allocate_or_throw({bytes, device.index(), Home::device}, !is_checked), bytes,
+    // torch's deterministic mode asks for new memory to be filled, too.
+    const bool is_poisoned = is_checked || at::globalContext().deterministicAlgorithms();
+    return own(allocate_or_throw({bytes, device.index(), Home::device}, !is_poisoned), bytes,
                device);
   }
 
