@@ -32,6 +32,8 @@ class Machine(NamedTuple):
     environment: dict[str, str]
     tests: list[str] = KERNELS
     python: tuple[str, ...] = (sys.executable,)
+    #: Whether to test torch's simulated device too, which needs a process of its own.
+    tests_device: bool = False
 
 
 def run(*command: str | Path) -> str:
@@ -75,7 +77,7 @@ def with_torch(requirement: str, python: str) -> Callable[[Path], Machine]:
         run(base, "-m", "venv", scratch)
         run(scratch / "bin/python", "-m", "pip", "install", requirement, "ninja", *PACKAGES)
         tests = [*OPERATORS, "tests/loading", "tests/sim", "tests/verification"]
-        return Machine({}, tests, (str(scratch / "bin/python"),))
+        return Machine({}, tests, (str(scratch / "bin/python"),), tests_device=True)
 
     return prepare
 
@@ -170,4 +172,9 @@ if __name__ == "__main__":
             *machine.tests,
             *extra,
         ]
-        sys.exit(subprocess.run(command, cwd=ROOT, env=environment).returncode)
+        status = subprocess.run(command, cwd=ROOT, env=environment).returncode
+        if machine.tests_device:
+            command = [*machine.python, "-m", "opbook", "run", "--gpus", "2", *machine.python]
+            command += ["-m", "pytest", "--gpu", "tests/device"]
+            status |= subprocess.run(command, cwd=ROOT, env=environment).returncode
+        sys.exit(status)

@@ -36,7 +36,7 @@ def test_old_headers_and_those_past_the_size_are_cleared_out(tmp_path, monkeypat
         for name, age in days.items():
             (tmp_path / name).mkdir(exist_ok=True)
             (tmp_path / name / "prelude.h.gch").write_bytes(bytes(10))
-            os.utime(tmp_path / name, [time.time() - age * 24 * 3600] * 2)
+            os.utime(tmp_path / name, (time.time() - age * 24 * 3600,) * 2)
         precompiled._clear_out(tmp_path)
         return sorted(path.name for path in tmp_path.iterdir())
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -95,6 +96,19 @@ def test_the_hosts_assert_leaves_python_alive(extension):
     with pytest.raises(KernelFault, match=r"x.dim\(\) == 1") as caught:
         extension.peek_in_cpp(ints().view(2, 20))
     assert (caught.value.file, caught.value.line) == line_of("assert", "binding.cpp")
+
+
+@pytest.mark.parametrize("how", ["check", "own check", ""])
+def test_a_tracer_such_as_a_debuggers_goes_on_after_a_fault(extension, how):
+    before, events = sys.gettrace(), []
+    sys.settrace(lambda frame, event, _: events.append(frame.f_code.co_name))
+    try:
+        with pytest.raises(RuntimeError):
+            extension.add_to(ints(), ints(), 40, 2000, how)
+        reference(ints())
+    finally:
+        sys.settrace(before)
+    assert "reference" in events
 
 
 def test_the_default_stream_is_a_fault_only_beside_another(extension):

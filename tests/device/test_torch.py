@@ -208,6 +208,15 @@ def test_layers_that_take_another_path_on_cuda(make):
     )
 
 
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize(
+    "function", [nn.AvgPool3d(2), lambda x: torch.view_as_real(torch.fft.rfft(x).sin())]
+)
+def test_half_precision_that_the_cpu_lacks(function):
+    x = torch.rand(1, 2, 2, 4).half() / 4
+    assert_close(function(x.cuda()).cpu(), function(x.float()).half(), rtol=5e-3, atol=2e-3)
+
+
 def test_autocast_and_the_scaler():
     model, x = network().cuda(), torch.randn(4, 3, 8, 8, device="cuda")
     stepper, scaler = (

@@ -16,6 +16,7 @@ from opbook.sim import limits, log, runtime, tracing
 from opbook.sim.faults import KernelFault, open_collections
 from opbook.sim.reports import read_program_fault
 
+_OBJECTS = ("ask", "tell", "waiting_fault", "empty_function", "harmless_exception")
 _PYTHONS_FUNCTIONS = (
     "PyGILState_GetThisThreadState",
     "PyThread_get_thread_ident",
@@ -34,7 +35,7 @@ class _Listener(ctypes.Structure):
     """Mirrors `Listener` in engine/listener.h."""
 
     _fields_ = (
-        *((name, ctypes.py_object) for name in ("ask", "tell", "waiting_fault")),
+        *((name, ctypes.py_object) for name in _OBJECTS),
         *((name, c_void_p) for name in _PYTHONS_FUNCTIONS),
     )
 
@@ -99,7 +100,7 @@ def _tell(findings: bytes, launches: bytes, accesses: int, size: int) -> bool:
 def listen() -> _Listener:
     """From now on, raise errors at the call and show warnings. The engine points at the result."""
     functions = (ctypes.cast(ctypes.pythonapi[name], c_void_p) for name in _PYTHONS_FUNCTIONS)
-    listener = _Listener(_ask, _tell, _WaitingFault, *functions)
+    listener = _Listener(_ask, _tell, _WaitingFault, lambda: None, Exception, *functions)
     engine = runtime.load()
     engine.opbook_listen(ctypes.byref(listener))
     atexit.register(engine.opbook_listen, None)

@@ -79,7 +79,8 @@ class OnCpu final : public c10::OperatorKernel {
   // Makes the arguments fit the CPU's kernel, where it differs from CUDA's.
   using Adjust = void (*)(const c10::OperatorHandle& op, c10::IValue* arguments);
 
-  explicit OnCpu(Adjust adjust = nullptr) : adjust_(adjust) {}
+  // If it `lacks_halves`, the CPU's kernel is given them as floats.
+  OnCpu(Adjust adjust, bool lacks_halves) : adjust_(adjust), lacks_halves_(lacks_halves) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) const {
     const c10::FunctionSchema& schema = op.schema();
@@ -90,6 +91,7 @@ class OnCpu final : public c10::OperatorKernel {
     if (adjust_) adjust_(op, arguments);
 
     Twins twins(device);
+    const std::optional<c10::ScalarType> narrow = too_narrow(op, arguments);
     c10::SmallVector<std::pair<at::Tensor, bool>, 6> used;
     for (size_t index = 0; index < parameters.size(); ++index) {
       const c10::Argument& parameter = parameters[index];
@@ -103,6 +105,8 @@ class OnCpu final : public c10::OperatorKernel {
         }
         return tensor;
       });
+      if (narrow)
+        replace_tensors(value, [](const at::Tensor& x) { return with_precision(x, c10::kFloat); });
       if (value.isDevice()) value = c10::Device(c10::kCPU);
       if (parameter.name() == "generator") {
         value = draw_cpu_generator(value.toOptional<at::Generator>(), device.index());
@@ -125,7 +129,8 @@ class OnCpu final : public c10::OperatorKernel {
     }
     for (size_t index = first; index < stack->size(); ++index) {
       replace_tensors((*stack)[index], [&](const at::Tensor& from_cpu) {
-        at::Tensor result = twins.result(from_cpu);
+        at::Tensor result =
+            narrow ? twins.result(with_precision(from_cpu, *narrow)) : twins.result(from_cpu);
         if (result.use_count() == 1) touches.push_back(touch_of(result, true));
         return result;
       });
@@ -150,6 +155,24 @@ class OnCpu final : public c10::OperatorKernel {
     return with_index(std::nullopt);
   }
 
+  // The real dtype of the first argument, if the CPU has no kernel for it and a GPU has.
+  std::optional<c10::ScalarType> too_narrow(const c10::OperatorHandle& op,
+                                            const c10::IValue* arguments) const {
+    if (!arguments->isTensor() || !arguments->toTensor().defined()) return std::nullopt;
+    const c10::ScalarType dtype = arguments->toTensor().scalar_type();
+    const bool is_half = dtype == c10::kHalf || dtype == c10::kBFloat16;
+    const bool is_lacking = dtype == c10::kComplexHalf
+                                ? lacks_halves_ || op.hasTag(at::Tag::pointwise)
+                                : is_half && lacks_halves_;
+    return is_lacking && !op.schema().is_mutable() ? std::optional(c10::toRealValueType(dtype))
+                                                   : std::nullopt;
+  }
+
+  static at::Tensor with_precision(const at::Tensor& x, c10::ScalarType real) {
+    if (x.is_complex()) return x.to(c10::toComplexType(real));
+    return x.is_floating_point() ? x.to(real) : x;
+  }
+
   static bool may_be_on_cpu(const c10::Argument& parameter, const at::Tensor& tensor) {
     const std::string& name = parameter.name();
     return tensor.dim() == 0 || name.ends_with("_lengths") ||
@@ -172,6 +195,7 @@ class OnCpu final : public c10::OperatorKernel {
   }
 
   Adjust adjust_;
+  bool lacks_halves_;
 };
 
 }  // namespace opbook::device

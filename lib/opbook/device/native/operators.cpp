@@ -169,8 +169,8 @@ c10::KernelFunction kernel() {
   return c10::KernelFunction::makeFromBoxedFunction<function>();
 }
 
-c10::KernelFunction on_cpu(OnCpu::Adjust adjust = nullptr) {
-  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<OnCpu>(adjust));
+c10::KernelFunction on_cpu(OnCpu::Adjust adjust = nullptr, bool lacks_halves = false) {
+  return c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<OnCpu>(adjust, lacks_halves));
 }
 
 bool is_view(const c10::FunctionSchema& schema) {
@@ -198,6 +198,10 @@ std::optional<c10::KernelFunction> special_kernel(const std::string& name,
   // These are written for every device, but look at which it is.
   if (whole == "_convolution") return on_cpu(refuse_mixed_convolution);
   if (whole == "convolution_backward") return on_cpu();
+  for (const char* start : {"avg_pool3d", "_upsample_bilinear2d_aa", "multi_margin_loss",
+                            "multilabel_margin_loss_", "_fft_"}) {
+    if (whole.starts_with(start) && name == whole) return on_cpu(nullptr, true);
+  }
   for (const char* product : {"mm", "addmm", "bmm", "baddbmm", "addbmm", "addmv", "dot"}) {
     if (whole == product) return on_cpu(refuse_integers);
   }

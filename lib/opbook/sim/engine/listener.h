@@ -17,6 +17,7 @@ struct Listener {
   // The second takes findings and launches as lines of JSON, and returns whether one is to be
   // raised. The third is a class, whose instance is that finding.
   void *ask, *tell, *waiting_fault;
+  void *empty_function, *harmless_exception;
 
   // CPython's own functions.
   void* (*thread_state)();
@@ -63,8 +64,12 @@ bool call_python(void* function, const char* format, Values... values) {
 
 inline void set_raising(Raising raising) {
   const int gil = listener->take_gil();
+  const bool withdraws = raising == Raising::no;
   listener->set_async_exception(listener->thread_id(),
-                                raising == Raising::no ? nullptr : listener->waiting_fault);
+                                withdraws ? listener->harmless_exception : listener->waiting_fault);
+  // One that is just taken back leaves Python 3.11 looking for it, and under a tracer for ever.
+  if (withdraws)
+    listener->release(listener->call(listener->empty_function, "")), listener->clear_exception();
   listener->release_gil(gil);
   here.raising = raising;
 }
