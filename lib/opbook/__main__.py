@@ -67,7 +67,8 @@ def _main(arguments: Sequence[str]) -> int:
     with_torch.add_to(commands)
     options = parser.parse_args(arguments)
     try:
-        return 0 if options.run(options, parser) else 1
+        outcome: bool | int = options.run(options, parser)  # whether it went well, or a status
+        return int(not outcome) if isinstance(outcome, bool) else outcome
     except CourseError as error:
         print(error, file=sys.stderr)
         return 1

@@ -11,6 +11,7 @@ from opbook.course.edition import write_course
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import choose
 from opbook.device import is_simulated
+from opbook.verification.answers import command as check
 
 
 def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool:
@@ -49,6 +50,8 @@ def _exercise(options: argparse.Namespace, _: argparse.ArgumentParser) -> bool:
 
 
 def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    check.add_to(commands)
+
     command = commands.add_parser("doctor", help="say what works on this machine, and what to mend")
     command.set_defaults(run=lambda *_: doctor.run())
 

@@ -28,7 +28,7 @@ from tests.programs.running import opbook_run
 def test_a_header_is_precompiled_only_if_nothing_before_it_could_change_it(text, header, tmp_path):
     (tmp_path / "own.h").write_text("#ifndef OWN\n#define OWN\n#include <torch/types.h>\n#endif")
     (source := tmp_path / "kernel.cu").write_text(text, encoding="utf-8")
-    assert precompiled._heavy_header(source) == (header and f"torch/{header}.h")
+    assert precompiled.heavy_header(source) == (header and f"torch/{header}.h")
 
 
 def test_old_headers_and_those_past_the_size_are_cleared_out(tmp_path, monkeypatch):

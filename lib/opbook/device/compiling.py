@@ -3,7 +3,9 @@
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from opbook.device import precompiled, renaming
@@ -16,15 +18,42 @@ from opbook.toolchain import BuildError
 _TORCH_MARK = "torch/extension.h"
 _SYSTEM_MARKS = (_TORCH_MARK, "torch/all.h", "Python.h")
 
+#: Versions of torch/extension.h with only what most files need. They compile thrice as fast.
+_LEAN = Path(__file__).parent / "lean"
+_BINDS = re.compile(rb"PYBIND11|pybind11|\bpy::|\bPy[A-Z_]")
+_NEEDS_ALL = re.compile(rb"torch::(nn|autograd|python|optim|jit|fft|special|data)\b")
+
 
 def _holds(folder: str, *marks: str) -> bool:
     return any(Path(folder, mark).exists() for mark in marks)
 
 
+def _with_lean_header(compilation: Compilation, binds: bool) -> Compilation:
+    flags = ("-isystem", str(_LEAN / ("binding" if binds else "kernels")))
+    return replace(compilation, preprocessor_flags=(*flags, *compilation.preprocessor_flags))
+
+
 def _to_assembly(compilation: Compilation, target: Path, listing: Sequence[str]) -> str:
+    compile_anew = partial(_compile, compilation, listing)
+    if compilation.traits.is_cuda:
+        return compile_anew()
+    return renaming.to_assembly(compilation, target, listing, compile_anew)
+
+
+def _compile(compilation: Compilation, listing: Sequence[str]) -> str:
+    source = compilation.folder / compilation.source
+    header, text = precompiled.heavy_header(source), source.read_bytes()
+    if header == _TORCH_MARK and not _NEEDS_ALL.search(text):
+        with suppress(BuildError):  # torch's own header then has the last word
+            if _BINDS.search(text):
+                lean = precompiled.with_prelude(_with_lean_header(compilation, True), header)
+            else:
+                lean = precompiled.with_prelude(compilation, "torch/types.h")
+                lean = _with_lean_header(lean, False)
+            return lean.to_assembly(*listing)
     if not compilation.traits.is_cuda:
-        return renaming.to_assembly(compilation, target, listing)
-    compilation = precompiled.with_prelude(compilation)
+        return compilation.to_assembly(*listing)
+    compilation = precompiled.with_prelude(compilation, header)
     try:
         return compilation.to_assembly(*listing)
     except BuildError as error:

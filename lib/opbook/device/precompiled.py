@@ -21,7 +21,7 @@ MOST_BYTES, MOST_IDLE_DAYS = 3 * 10**9, 30
 #: Each includes those after it.
 _HEAVY = ("torch/torch.h", "torch/extension.h", "torch/all.h", "torch/types.h", "ATen/ATen.h")
 # No kernel is in these, so they need no translation, but for the markers on their functions.
-_PRELUDE = """#include <cuda_runtime.h>
+_CUDA_PRELUDE = """#include <cuda_runtime.h>
 #undef __host__
 #undef __device__
 #define __host__
@@ -33,7 +33,8 @@ _PRELUDE = """#include <cuda_runtime.h>
 #define __device__ __device__
 """
 _NO_CODE = re.compile(
-    r"//[^\n]*|/\*.*?\*/|#\s*pragma\s+once|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b", re.DOTALL
+    r"//[^\n]*|/\*.*?\*/|#\s*pragma\s+once|#line [^\n]*|#\s*ifndef\s+(\w+)\s+#\s*define\s+\1\b",
+    re.DOTALL,
 )
 _INCLUDE = re.compile(r'#\s*include\s*([<"])([^>"]+)[>"]')
 #: Macros that torch's headers read. gcc sees for itself if another one would have mattered.
@@ -54,7 +55,8 @@ def _first_includes(file: Path, depth: int = 0) -> Iterator[str | None]:
             yield None
 
 
-def _heavy_header(source: Path) -> str | None:
+def heavy_header(source: Path) -> str | None:
+    """Return the largest of torch's headers that the source starts with."""
     first = set(itertools.takewhile(bool, _first_includes(source)))
     return next((header for header in _HEAVY if header in first), None)
 
@@ -79,9 +81,8 @@ def _clear_out(root: Path) -> None:
             shutil.rmtree(file.parent, ignore_errors=True)
 
 
-def with_prelude(compilation: Compilation) -> Compilation:
-    """Return it with torch's main header before the source, if the source starts with that."""
-    header = _heavy_header(compilation.folder / compilation.source)
+def with_prelude(compilation: Compilation, header: str | None) -> Compilation:
+    """Return it with this header of torch's before the source."""
     if not header or "-include" in compilation.preprocessor_flags:
         return compilation
     shared = replace(
@@ -90,13 +91,16 @@ def with_prelude(compilation: Compilation) -> Compilation:
     folders = [Path(flag) for flag in shared.preprocessor_flags if Path(flag).is_dir()]
     installed = [path.stat().st_mtime for f in folders if (path := f / header).exists()]
     facts = (engine_library(), shared.compiler, shared.flags, shared.preprocessor_flags, installed)
-    text = _PRELUDE.format(header)
+    text = (_CUDA_PRELUDE if compilation.traits.is_cuda else "#include <{}>\n").format(header)
     root = cache_root() / "precompiled"
     prelude = root / hashlib.sha256(repr((facts, text)).encode()).hexdigest()[:20] / "prelude.h"
     with Entry.in_use():
         root.mkdir(exist_ok=True)
         with FileLock(f"{prelude.parent}.lock"):
+            is_first_use = not prelude.parent.exists()
             prelude.parent.mkdir(exist_ok=True)
+            if is_first_use and not compilation.traits.is_cuda:
+                return compilation  # a binding is seldom edited, so one alone would not gain
             prelude.parent.touch()
             if not prelude.exists():
                 unfinished = prelude.with_name("unfinished.h")

@@ -8,7 +8,7 @@ import gzip
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opbook.sim.compiler.pipeline import Compilation
@@ -31,18 +31,20 @@ def _key(compilation: Compilation, rule: str) -> str | None:
     return digest.hexdigest()
 
 
-def to_assembly(compilation: Compilation, target: Path, listing: Sequence[str]) -> str:
+def to_assembly(
+    compilation: Compilation, target: Path, listing: Sequence[str], compile_anew: Callable[[], str]
+) -> str:
     """`listing` has the flags that write a rule for make, which names the headers."""
     names = [f.partition("=")[2] for f in compilation.preprocessor_flags if f.startswith(_MACRO)]
     if not (names and listing):
-        return compilation.to_assembly(*listing)
+        return compile_anew()
     rule_file, kept_file = Path(listing[listing.index("-MF") + 1]), target.with_suffix(".s.gz")
     if kept_file.exists():
         kept = json.loads(gzip.decompress(kept_file.read_bytes()))
         if kept["key"] == _key(compilation, kept["rule"]):
             rule_file.write_text(kept["rule"], errors="surrogateescape")
             return re.sub(rf"PyInit_{kept['name']}\b", f"PyInit_{names[-1]}", kept["text"])
-    text = compilation.to_assembly(*listing)
+    text = compile_anew()
     rule = rule_file.read_text(errors="surrogateescape")
     if key := _key(compilation, rule):
         kept = {"key": key, "rule": rule, "name": names[-1], "text": text}

@@ -86,6 +86,9 @@ _SIGNATURES = {
     "listen": (None, c_void_p),
     "fault_was_raised": (None,),
     "set_device_count": (None, c_int),
+    "begin_audit": (None, c_int),
+    "end_audit": (c_char_p,),
+    "unawaited_work": (c_char_p,),
 }
 
 

@@ -49,6 +49,15 @@ def _table(planes: dict[str, Tensor]) -> list[str]:
     return ["  " + "  |  ".join(parts).rstrip() for parts in zip(*blocks, strict=True)]
 
 
+def differences(failure: Failure) -> list[str]:
+    """Return lines that show the values around the first wrong element, if there is one."""
+    where, planes = _window(failure)
+    if not planes or failure.wrong is None:
+        return []
+    count = f"{int(failure.wrong.sum())} of {failure.wrong.numel()}"
+    return [f"{count} elements differ. This is {failure.subject}{where}:", *_table(planes)]
+
+
 class VerificationError(AssertionError):
     """The candidate failed. In a notebook this shows itself with a picture.
 
@@ -90,14 +99,8 @@ class VerificationError(AssertionError):
         lines += [
             "",
             f"Smallest case found: {listed(filter(None, [*facts, dtype, case.mode]))}",
+            *differences(failure),
         ]
-        where, planes = _window(failure)
-        if planes and failure.wrong is not None:
-            count = f"{int(failure.wrong.sum())} of {failure.wrong.numel()}"
-            lines += [
-                f"{count} elements differ. This is {failure.subject}{where}:",
-                *_table(planes),
-            ]
         expect = f" (expect a {failure.kind})" * (failure.kind in ("crash", "hang"))
         heading = f"To reproduce{expect}, paste this, or call `reproduce` with the two functions:"
         code = reproduction(failure, candidate, reference)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from opbook.verification.description import Description, Input
 
 
-def _stored(module: nn.Module) -> dict[str, Tensor]:
+def stored(module: nn.Module) -> dict[str, Tensor]:
     """Return the parameters and the buffers that a state dict holds. Other buffers are caches."""
     kept = module.state_dict(keep_vars=True).keys()
     buffers = {name: buffer for name, buffer in module.named_buffers() if name in kept}
@@ -72,7 +72,7 @@ class Model:
         return {name: own[mine] for name, mine in self.names.items() if mine in own}
 
 
-def _partners(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> dict[str, str]:
+def partners_of(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> dict[str, str]:
     """Map the reference's names to the candidate's: by name, and then by shape in their order."""
 
     def agree(mine: str, name: str) -> bool:
@@ -121,10 +121,10 @@ class Pairing:
 
     @classmethod
     def of(cls, candidate: nn.Module, reference: nn.Module) -> "Pairing":
-        ours, theirs = _stored(candidate), _stored(reference)
+        ours, theirs = stored(candidate), stored(reference)
         if any(nn.parameter.is_lazy(tensor) for tensor in (*ours.values(), *theirs.values())):
             raise ValueError("a lazy module has no parameters yet: call it once before `verify`")
-        partners = _partners(ours, theirs)
+        partners = partners_of(ours, theirs)
         spare = [name for name in ours if name not in partners.values()]
         models, state = (Model(candidate), Model(reference)), {}
         unpaired = [f"the candidate's {name}" for name in spare]

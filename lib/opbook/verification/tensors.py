@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from opbook.device import is_simulated
+
 #: Each kind of values, and how a report says that a tensor has them.
 VALUES = {
     "random": "is random",
@@ -144,8 +146,8 @@ def _lay_out(values: Tensor, layout: str, allocate: Callable[[int], Tensor]) -> 
     reach = sum(
         max(size - 1, 0) * stride for size, stride in zip(values.shape, strides, strict=True)
     )
-    # Room enough that a kernel which takes it for dense, or runs a little over, stays inside.
-    storage = allocate(max(reach, shape.numel()) + 64)
+    # Enough that a kernel which takes it for dense stays inside.
+    storage = allocate(max(reach + 1, shape.numel()) + offset)
     view = storage.as_strided(values.shape, strides, offset).copy_(values)
     return view.expand(shape).detach()
 
@@ -196,6 +198,10 @@ def make_tensor(
     drawn = torch.complex(part(), part()) if dtype.is_complex else part()
     # An integer may be an index, and must not send the candidate far outside its tensors.
     filler = max(range) if is_whole and range else 777
-    return _lay_out(
-        drawn.to(dtype), layout, lambda size: torch.full([size], filler, dtype=dtype, device=device)
-    )
+    # A kernel that runs a little over is to stay inside too, unless the simulator would catch it.
+    room = 0 if is_simulated() and torch.device(device).type == "cuda" else 64
+
+    def allocate(size: int) -> Tensor:
+        return torch.full([size + room], filler, dtype=dtype, device=device)
+
+    return _lay_out(drawn.to(dtype), layout, allocate)

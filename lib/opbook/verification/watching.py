@@ -32,13 +32,13 @@ _TO_WHOLE = re.compile(r"(round|floor|ceil|trunc)_?|_?fake_quantize\w*")
 _FRACTIONS = {2.0**-bits for bits in range(2, 10)}
 
 
-class _Watcher(TorchDispatchMode):
+class Watcher(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or torch imports its compiler, which takes seconds
 
 
-class Constants(_Watcher):
+class Constants(Watcher):
     """Collects the numbers that operators are given, such as a clamp's limits."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ def _as_large_as_its_neighbours(sums: Tensor) -> Tensor:
     return sizes.mean(-1, keepdim=True).clamp(sizes, 16 * sizes).view(sums.shape)
 
 
-class Noise(_Watcher):
+class Noise(Watcher):
     """Errs a little in every operator that rounds, as another implementation might.
 
     How far a result then moves shows the size of the terms that cancelled in it.

@@ -101,7 +101,8 @@ class Compilation:
         """Do that for a prelude, under gcc."""
         if not self.compiler.is_clang:
             flags = [*self.flags, *self.preprocessor_flags, *self._instrumentation(False)]
-            flags += ["-g1", "-isystem", str(HEADERS), *_NVCC_MACROS, "-x", "c++-header"]
+            flags += ["-g1", "-isystem", str(HEADERS), *_NVCC_MACROS * self.traits.is_cuda]
+            flags += ["-x", "c++-header"]
             run_tool([*self.compiler.command, *flags, header, "-o", target], cwd=self.folder)
 
     def run_preprocessor(self, *options: str) -> tuple[str, list[str]]:

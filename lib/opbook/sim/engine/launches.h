@@ -1,7 +1,7 @@
 // Accepts or refuses a launch, as a GPU would, and runs its blocks.
 #pragma once
 
-#include "api/streams.h"
+#include "audits.h"
 #include "listening.h"
 #include "watcher.h"
 
@@ -16,10 +16,10 @@ inline const Request* launch_request;
 template <class... Numbers>
 OPBOOK_COLD void refuse(cudaError_t error, const char* format, Numbers... numbers) {
   launch.is_over = true;
-  launch.refusal =
-      launch_request->fail(error, Finding("launch")
-                                      .at(launch.caller, nullptr)
-                                      .says(format, static_cast<unsigned long long>(numbers)...));
+  Finding finding("launch");
+  finding.at(launch.caller, nullptr).says(format, static_cast<unsigned long long>(numbers)...);
+  audit.note_refusal(finding);
+  launch.refusal = launch_request->fail(error, finding);
 }
 
 inline void check_shape(dim3 grid, dim3 block) {
@@ -88,7 +88,8 @@ OPBOOK_COLD inline void accept(const char* name, const char* parameters, const D
     if (caller.returns_to > kernel.begin && caller.returns_to <= kernel.end)
       check_resources(kernel);
   }
-  if (launch.is_over) abandon_launch();
+  if (!launch.is_over) audit.note_kernel(caller.returns_to);
+  if (launch.is_over || audit.skips()) abandon_launch();
   launch.unit = unit;
   if (unit->is_fast && launch.is_traced) {
     Finding("limit").says("a fast build cannot be traced. Build it again with checks").stop();
@@ -220,6 +221,7 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
     if (launch.is_for_listener) news.has_trace = GpuLock::has_news = true;
   }
   here.block = nullptr;
+  audit.end_launch();
   if (is_watched) watcher.end_launch();
   pace.progress_at = pace.steps;
   if (launch.unit)

@@ -132,15 +132,20 @@ class Streams {
     wait_for(all);
   }
 
-  // When the earliest work began that `clock` does not know to be done.
-  Time first_unordered(const Clock& clock) const {
-    Time first = UINT32_MAX;
+  // The earliest work that `clock` does not know to be done.
+  const Operation* first_unordered_work(const Clock& clock) const {
+    const Operation* first = nullptr;
     for (const Stream* stream : all_) {
-      if (const Operation* next = first_ending_after(*stream, clock[stream->number])) {
-        first = std::min(first, next->began);
-      }
+      const Operation* next = first_ending_after(*stream, clock[stream->number]);
+      if (next && (!first || next->began < first->began)) first = next;
     }
     return first;
+  }
+
+  // When that began.
+  Time first_unordered(const Clock& clock) const {
+    const Operation* first = first_unordered_work(clock);
+    return first ? first->began : UINT32_MAX;
   }
 
   // The work that was running at `time`, if `clock` does not know it to be done.

@@ -1,0 +1,102 @@
+"""Runs torch code at any size without allocating: large tensors have a shape and no memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_aten = torch.ops.aten
+#: Up to this many elements, a tensor is real. Constructors compute with such tensors.
+_MOST_REAL = 2**12
+
+
+class NeedsValues(Exception):
+    """The code cannot go on from shapes alone."""
+
+
+def tensors_in(anything: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(anything) if isinstance(each, Tensor)]
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+class Weightless(TorchDispatchMode):
+    """The meta device gives each result's shape. A large result claims to be on `cuda`, so that an
+    extension's host code takes it, but its kernels must not run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._anchor = torch.zeros(1, device="cuda")
+        #: Each operator that computed something, with its arguments' and its results' shapes.
+        self.calls: list[tuple[str, list[torch.Size], list[torch.Size]]] = []
+        #: Whether the host has asked for values, which no kernel will have computed.
+        self.has_read_values = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+    def _is_hollow(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() == self._anchor.data_ptr()
+
+    def _hollow(self, like: Tensor) -> Tensor:
+        make: Any = torch._C._construct_storage_from_data_pointer
+        size = like.untyped_storage().nbytes()
+        storage = make(self._anchor.data_ptr(), self._anchor.device, size)
+        empty = self._anchor.new_empty(0, dtype=like.dtype)
+        return empty.set_(storage, like.storage_offset(), like.shape, like.stride())
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs, given = dict(kwargs or {}), tensors_in((args, kwargs))
+        if func.namespace != "aten":  # an extension's operator, whose host code is to run
+            with self:
+                return func.redispatch(
+                    torch.DispatchKeySet(torch.DispatchKey.CUDA), *args, **kwargs
+                )
+        if (
+            func.is_view
+            or torch.Tag.inplace_view in func.tags
+            or func is _aten._unsafe_view.default
+        ):
+            return func(*args, **kwargs)
+        goes_to_host = func is _aten._to_copy.default and kwargs.get("device") == torch.device(
+            "cpu"
+        )
+        reads_values = goes_to_host or func is _aten._local_scalar_dense.default
+        self.has_read_values |= reads_values and given[0].is_cuda
+        is_real = not any(map(self._is_hollow, given))
+        if reads_values and not is_real:
+            raise NeedsValues(func)
+
+        has_device = any(each.name == "device" for each in func._schema.arguments)
+        meta_args, meta_kwargs = tree_map_only(Tensor, _on_meta, (args, kwargs))
+        if has_device:
+            meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
+        try:
+            result = func(*meta_args, **meta_kwargs)
+        except NotImplementedError:  # its result's shape depends on values
+            if is_real:
+                return func(*args, **kwargs)
+            self.has_read_values = True
+            raise NeedsValues(func) from None
+        made = tensors_in(result)
+        shapes = [[each.shape for each in tensors] for tensors in (given, made)]
+        self.calls.append((func.overloadpacket.__name__, *shapes))  # type: ignore[arg-type]
+        if is_real and all(each.numel() <= _MOST_REAL for each in made):
+            return func(*args, **kwargs)
+        # What it changed in place is returned as it came.
+        own = dict(zip(map(id, tensors_in((meta_args, meta_kwargs))), given, strict=True))
+        return tree_map_only(
+            Tensor, lambda t: own[id(t)] if id(t) in own else self._hollow(t), result
+        )

@@ -1,0 +1,140 @@
+"""Moves between sizes within a time budget: up to the problem's own, and down to a small failure."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from opbook.verification.answers.findings import Finding, Result
+from opbook.verification.answers.scales import Scales
+from opbook.verification.answers.trials import Attempt, Trials
+from opbook.verification.description import MOST_ELEMENTS
+from opbook.verification.sizes import Sizes
+
+#: About the fastest that the simulator goes. A case that a fault cut short tells no better.
+_SECONDS_FOR_WORK = 2e-8
+#: A case may take so many times its forecast before it is given up.
+_PATIENCE = 2.5
+
+Tried = tuple[Attempt, Result]
+
+
+def _first(points: Sequence[Sizes], holds: Callable[[Sizes], bool]) -> int:
+    """Return the index from which it holds, given that it does for the last point."""
+    low, high = 0, len(points) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(points[middle]) else (middle + 1, high)
+    return high
+
+
+class Search:
+    def __init__(self, trials: Trials, scales: Scales) -> None:
+        self.trials, self.scales = trials, scales
+        self.tried: dict[str, Tried] = {}
+        self._deadline = math.inf
+
+    def allow(self, seconds: float) -> None:
+        self._deadline = self._now() + seconds
+
+    def _now(self) -> float:
+        return time.monotonic() - self.trials.answer.build_seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - self._now()
+
+    def run(self, attempt: Attempt, limit: float = 0) -> Result:
+        key = repr((attempt, self.trials.parameters))
+        if key not in self.tried:
+            self.tried[key] = attempt, self.trials.run(attempt, limit)
+        return self.tried[key][1]
+
+    def optional(self, attempt: Attempt, limit: float) -> Result:
+        if self.seconds_left <= 0:
+            return Result(untried="there was no time left")
+        weight = self.scales.weight(attempt.sizes)
+        if not weight or weight.largest > MOST_ELEMENTS:
+            return Result(untried="the reference does not take those sizes, or they are too large")
+        return self.run(attempt, limit)
+
+    def farthest(self, start: Attempt, route: Sequence[Sizes], seconds: float) -> int | None:
+        """Return the index of the last sizes on the route that should take no longer."""
+        scales, result = self.scales, self.run(start)
+        own, known = scales.weight(start.sizes), max(result.seconds, 1e-3)
+        if own and result.finding and result.finding.kind != "values":
+            known = max(known, own.work * _SECONDS_FOR_WORK)
+        for index, sizes in reversed(list(enumerate(route))):
+            if known * max(sizes[name] / size for name, size in start.sizes.items()) > seconds:
+                continue  # and spare the weighing
+            weight = scales.weight(sizes)
+            if weight and weight.largest <= MOST_ELEMENTS and scales.is_alike(sizes):
+                if known * scales.growth(start.sizes, sizes) <= seconds:
+                    return index
+        return None
+
+    def climb(self, start: Attempt, route: Sequence[Sizes], seconds: float) -> Iterator[Tried]:
+        """Try ever larger sizes on the route. Each one's time tells how far the next can go."""
+        while (index := self.farthest(start, route, seconds)) is not None:
+            start, route = replace(start, sizes=route[index]), route[index + 1 :]
+            result = self.optional(start, _PATIENCE * seconds)
+            if result.untried:
+                return
+            yield start, result
+            seconds -= result.seconds
+
+    def first_where(
+        self, attempt: Attempt, route: Sequence[Sizes], holds: Callable[[Result], bool]
+    ) -> Attempt:
+        """Return the attempt at the least sizes on the route, short of its own, that will do."""
+        limit = 1 + _PATIENCE * self.run(attempt).seconds
+
+        def holds_at(sizes: Sizes) -> bool:
+            is_alike = self.scales.is_alike(sizes)
+            return is_alike and holds(self.optional(replace(attempt, sizes=sizes), limit))
+
+        lower = [
+            s for s in route if s != attempt.sizes and all(s[n] <= attempt.sizes[n] for n in s)
+        ]
+        return replace(
+            attempt, sizes=[*lower, attempt.sizes][_first([*lower, attempt.sizes], holds_at)]
+        )
+
+    def shrunk(self, attempt: Attempt, finding: Finding) -> Attempt:
+        """Return a small case that fails in the same way."""
+
+        def fails(result: Result) -> bool:
+            return finding.is_like(result.finding)
+
+        scales = self.scales
+        attempt = self.first_where(attempt, scales.path, fails)
+        for name in sorted(scales.ladders, key=attempt.sizes.__getitem__, reverse=True):
+            route = [{**attempt.sizes, name: rung} for rung in scales.ladders[name]]
+            attempt = self.first_where(attempt, route, fails)
+        return attempt
+
+    def _routes_home(self, sizes: Sizes) -> Iterator[list[Sizes]]:
+        """Yield ways towards the problem's sizes, none of which loses a likeness that these have.
+        Otherwise `M < K` could turn into `M = K`, and hide a bug that the problem's sizes meet."""
+        scales, answer = self.scales, self.trials.answer
+        together = ({n: max(size, p[n]) for n, size in sizes.items()} for p in scales.path)
+        yield [scales.in_order(each, sizes) for each in together]
+        yield [scales.in_order(sizes)]
+        short = [name for name in scales.ladders if sizes[name] < scales.original[name]]
+        spelt = {n: scales.original[n] for n in short if answer.has_number(scales.original[n])}
+        for name in sorted(short, key=lambda name: name not in spelt):
+            yield [scales.in_order(each, sizes) for each in scales.along(sizes, name)]
+        # A size that is written into the code is worth trying whatever the others are.
+        for exact in [*({name: size} for name, size in spelt.items()), spelt]:
+            yield [{**sizes, **exact}]
+            yield [{**scales.path[0], **exact}]
+
+    def cured(self, attempt: Attempt, is_sound: Callable[[Result], bool]) -> Attempt | None:
+        """Look for sizes that are more like the problem's, at which a failure is gone."""
+        for route in self._routes_home(attempt.sizes):
+            route = [sizes for sizes in route if sizes != attempt.sizes]
+            seconds = min(4, self.seconds_left / 2) if len(route) == 1 else self.seconds_left / 5
+            for closer, result in self.climb(attempt, route, seconds):
+                if is_sound(result):
+                    return self.first_where(closer, route, is_sound)
+        return None
