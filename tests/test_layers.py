@@ -15,7 +15,7 @@ LAYERS += ["course", "bench", "doctor", "commands", "__init__", "__main__"]
 SHARED = {path.stem for path in PACKAGE.glob("_[a-z]*.py")}
 ONLY = {
     "ops": {"toolchain", "sim"},
-    "verification": {"sim", "device"},
+    "verification": {"toolchain", "sim", "device"},
     "viz": {"sim", "ops"},
 }
 #: An error draws itself in Jupyter.

@@ -10,6 +10,7 @@ from opbook.device import compiling, precompiled
 from opbook.sim import nvcc
 from opbook.sim.compiler.pipeline import Compilation
 from opbook.sim.nvcc_options import parse
+from opbook.toolchain import BuildError
 from opbook.toolchain.recipe import TORCH_HEADERS
 from tests.helpers import run_python
 from tests.programs.running import opbook_run
@@ -72,6 +73,35 @@ def test_a_binding_is_compiled_again_unless_only_its_modules_name_changed(tmp_pa
     assert [is_compiled(name) for name in ("m", "m_v1", "m_v2")] == [True, False, False]
     Path("own.h").write_text("const int kOne = 1; namespace TORCH_EXTENSION_NAME {}")
     assert [is_compiled(name) for name in ("m_v3", "m_v4")] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("code", "tried"),
+    [
+        ("int x;", ["kernels"]),
+        ("PYBIND11_MODULE(a, m) {}", ["binding"]),
+        ("torch::nn::Linear x;", ["torch's"]),
+        ("using namespace torch; nn::Linear x;", ["kernels", "torch's"]),
+    ],
+)
+def test_a_lean_header_comes_first_and_torchs_own_has_the_last_word(
+    code, tried, tmp_path, monkeypatch
+):
+    def to_assembly(compilation, *_):
+        first = Path(compilation.preprocessor_flags[1])
+        headers.append(first.name if first.parent.name == "lean" else "torch's")
+        if "nn::" in code and headers[-1] != "torch's":
+            raise BuildError("error: 'nn' has not been declared")
+        return ""
+
+    headers = []
+    monkeypatch.setattr(Compilation, "to_assembly", to_assembly)
+    monkeypatch.setattr(precompiled, "with_prelude", lambda compilation, _: compilation)
+    monkeypatch.chdir(tmp_path)
+    Path("k.cu").write_text(f"#include <torch/extension.h>\n{code}")
+    compiling.adapt(options := parse(f"-I{TORCH_HEADERS} -c k.cu".split()))
+    nvcc.build(options, False)
+    assert headers == tried
 
 
 STABLE = """#include <torch/csrc/inductor/aoti_torch/c/shim.h>

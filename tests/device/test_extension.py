@@ -194,6 +194,7 @@ def test_a_fault_goes_to_its_own_thread_and_through_backward(extension):
 
 
 def test_an_endless_kernel_can_be_interrupted(extension):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     y = ints()
     sender = f"sleep 0.3; kill -{signal.SIGINT:d} {os.getpid()}"
     with subprocess.Popen(sender, shell=True), pytest.raises(KeyboardInterrupt):

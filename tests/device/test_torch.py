@@ -1,6 +1,7 @@
 """What scripts ask of `cuda`. These hold on a GPU too, and `make test-gpu` runs them there."""
 
 import copy
+import gc
 import io
 import pickle
 import threading
@@ -149,6 +150,7 @@ def test_streams_and_events():
 
 
 def test_memory_statistics():
+    gc.collect()  # or earlier tests' tensors may go in the midst of this one
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     x = torch.ones(1000, device="cuda")

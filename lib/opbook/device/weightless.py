@@ -76,7 +76,9 @@ class Weightless(TorchDispatchMode):
         reads_values = goes_to_host or func is _aten._local_scalar_dense.default
         self.has_read_values |= reads_values and given[0].is_cuda
         is_real = not any(map(self._is_hollow, given))
-        if reads_values and not is_real:
+        if reads_values and is_real:
+            return func(*args, **kwargs)
+        if reads_values:
             raise NeedsValues(func)
 
         has_device = any(each.name == "device" for each in func._schema.arguments)
@@ -85,16 +87,22 @@ class Weightless(TorchDispatchMode):
             meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
         try:
             result = func(*meta_args, **meta_kwargs)
-        except NotImplementedError:  # its result's shape depends on values
+        except RuntimeError as error:
+            if not (isinstance(error, NotImplementedError) or "meta" in str(error).lower()):
+                raise
+            self.has_read_values = True  # its result's shape depends on them
             if is_real:
                 return func(*args, **kwargs)
-            self.has_read_values = True
             raise NeedsValues(func) from None
         made = tensors_in(result)
         shapes = [[each.shape for each in tensors] for tensors in (given, made)]
         self.calls.append((func.overloadpacket.__name__, *shapes))  # type: ignore[arg-type]
         if is_real and all(each.numel() <= _MOST_REAL for each in made):
-            return func(*args, **kwargs)
+            try:
+                return func(*args, **kwargs)
+            except Exception:  # as on an index that a kernel would have computed
+                self.has_read_values = True
+                raise
         # What it changed in place is returned as it came.
         own = dict(zip(map(id, tensors_in((meta_args, meta_kwargs))), given, strict=True))
         return tree_map_only(

@@ -1,4 +1,4 @@
-"""Checks many answers, each in a process of its own, and keeps their verdicts until all are done."""
+"""Checks many answers, each in its own process, and keeps their verdicts until all are done."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from opbook.sim import log, toolkit
@@ -113,8 +114,8 @@ class Batch:
     def _check(self, task: Task) -> Judgment:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
             worker, last_words = self._start(task, Path(temporary)), deque[bytes](maxlen=8)
-            assert (stderr := worker.stderr) and worker.stdin
-            lines = iter(lambda: stderr.readline(300), b"")
+            assert worker.stderr and worker.stdin
+            lines = iter(partial(worker.stderr.readline, 300), b"")
             reader = threading.Thread(target=last_words.extend, args=[lines], daemon=True)
             reader.start()
             try:

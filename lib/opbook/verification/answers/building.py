@@ -1,4 +1,4 @@
-"""Loads an answer's file. Its extensions build in a folder of its own, and keep its line numbers."""
+"""Loads an answer's file. Its extensions build in their own folder, and keep its line numbers."""
 
 import difflib
 import functools
@@ -101,15 +101,16 @@ class Answer:
         @functools.wraps(build)
         def own_build(*arguments: Any, **options: Any) -> Any:
             given = inspect.signature(build).bind(*arguments, **options).arguments
-            folder = given["build_directory"] = self._folder / Path(given["name"]).name
-            folder.mkdir(exist_ok=True)
-            (folder / "lock").unlink(missing_ok=True)  # torch's, which a killed build leaves
+            if not given.get("build_directory"):
+                (folder := self._folder / Path(given["name"]).name).mkdir(exist_ok=True)
+                (folder / "lock").unlink(missing_ok=True)  # torch's, which a killed build leaves
+                given["build_directory"] = str(folder)
             for kind in ("cpp_sources", "cuda_sources"):
                 if sources := given.get(kind):
                     given[kind] = [*map(marked, [sources] if isinstance(sources, str) else sources)]
             started = time.monotonic()
             try:
-                return build(**given | {"build_directory": str(folder), "verbose": False})
+                return build(**given | {"verbose": False})
             except Exception as error:
                 self.failed_build = self.failed_build or _does_not_build(error)
                 raise

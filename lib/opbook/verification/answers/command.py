@@ -164,6 +164,8 @@ def _check(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
             raise ValueError("--jobs and --timeout must be above 0")
         tasks = _tasks(options)
         batch = Batch(tasks)
+        if options.json and options.json.suffix == ".py":
+            raise ValueError(f"--json would overwrite {options.json}")
         if options.json:  # now, and not after an hour's run
             options.json.open("a").close()
     except (ValueError, OSError) as error:

@@ -18,8 +18,10 @@ _CALLS = {
 
 def described(attempt: Attempt) -> str:
     """Say how a case is unlike the problem's, apart from its sizes."""
+    if attempt.values == "random":
+        return "if an input has both signs"
     if attempt.values:
-        return f"if an input {'has both signs' if attempt.values == 'random' else VALUES[attempt.values]}"
+        return f"if an input {VALUES[attempt.values]}"
     if attempt.layout:
         return f"if an input {LAYOUTS[attempt.layout]}"
     if attempt.compares_buffers:
@@ -70,7 +72,7 @@ def _lines(search: Search, rehearsal: Result) -> Iterator[tuple[bool, str]]:
             refusals.setdefault(result.finding.text, when)
     for text, when in refusals.items():
         yield False, f"what it refuses: {when}, {text}"
-    if search.seconds_left <= 0:
+    if search.was_cut_short:
         yield False, "some other sizes, values and layouts, for lack of time"
     limits = {"rtol": trials.rtol, "atol": trials.atol}
     if given := [f"{name}={limit:g}" for name, limit in limits.items() if limit is not None]:

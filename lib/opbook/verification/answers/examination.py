@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -19,13 +19,16 @@ from opbook.verification.answers.scales import Scales
 from opbook.verification.answers.searching import Search
 from opbook.verification.answers.trials import Attempt, Calls, Parameters, Trials
 from opbook.verification.answers.verdicts import Judgment, NotChecked, Verdict
+from opbook.verification.report import listed
 from opbook.verification.sizes import Sizes
 
 #: The work of the first case, and of those with other values and layouts.
 _FIRST_WORK, _SMALL_WORK = 2**18, 2**14
 _MOST_ELEMENTS = 2**26
-#: Seconds for larger sizes, for other inputs, and for a failure: to excuse it, and to shrink it.
-_TO_GROW, _FOR_OTHERS, _TO_CURE, _TO_SHRINK = 9, 7, 12, 3
+#: CPU seconds for larger sizes, for other inputs, and to excuse a failure and to shrink it.
+_TO_GROW, _FOR_OTHERS, _TO_CURE, _TO_SHRINK = 9, 8, 12, 3
+#: Each of the first two ends by this time, unless that would leave it less than `_LEAST`.
+_GROWN_BY, _DONE_BY, _LEAST = 16, 24, 3
 
 _VALUES = ("random", "negative", "ties", "zeros", "thresholds", "large", "tiny", "far_above")
 _LAYOUTS = ("transposed", "strided", "channels_last", "offset")
@@ -67,8 +70,10 @@ class Examination:
             self._first_case()
             self._own_kernel()
             self._other_calls()
-            self._larger_sizes()
-            self._other_inputs()
+            with self._allowing(_TO_GROW, _GROWN_BY):
+                self._larger_sizes()
+            with self._allowing(_FOR_OTHERS, _DONE_BY):
+                self._other_inputs()
             judgment = self._frailty or Judgment(Verdict.RIGHT, "No case failed.")
         except _Decided as decided:
             judgment = decided.judgment
@@ -80,6 +85,10 @@ class Examination:
         if judgment.verdict in (Verdict.RIGHT, Verdict.FRAGILE):
             judgment.covered, judgment.not_covered = coverage(self._search, self._rehearsal)
         return judgment
+
+    def _allowing(self, seconds: float, latest: float) -> AbstractContextManager[None]:
+        left = latest - self._search.seconds_spent
+        return self._search.allowing(max(_LEAST, min(seconds, left)))
 
     def _load(self) -> None:
         sizes, weight = self._base.sizes, self._scales.weight(self._base.sizes)
@@ -101,27 +110,24 @@ class Examination:
     # Verdicts
 
     def _judged(self, verdict: Verdict, attempt: Attempt, when: str = "") -> Judgment:
-        finding = self._search.run(attempt).finding
-        assert finding
-        is_shrunk = verdict == Verdict.WRONG or not when
-        text = f"{when}, {finding.text}" if when else finding.text
-        size = (
-            f"{'Smallest case found' if is_shrunk else 'Case'}: {self._scales.text(attempt.sizes)}"
-        )
-        kernels = sorted({kernel.name for kernel in self._search.run(attempt).kernels.values()})
-        launched = [f"Kernels: {', '.join(kernels)}"] * bool(kernels and not finding.faults)
-        details = [size, *launched, *finding.details]
-        return Judgment(verdict, _sentence(text), details, dict(attempt.sizes), [*finding.faults])
+        if verdict == Verdict.WRONG:
+            with self._search.allowing(_TO_SHRINK):
+                attempt = self._search.shrunk(attempt)
+        finding, kernels = self._search.finding(attempt), self._search.run(attempt).kernels
+        title = "Smallest case found" if verdict == Verdict.WRONG else "Case"
+        details = [f"{title}: {self._scales.text(attempt.sizes)}"]
+        if kernels and not finding.faults:
+            details.append(f"Kernels: {listed(sorted({each.name for each in kernels.values()}))}")
+        reason = _sentence(f"{when}, {finding.text}" if when else finding.text)
+        details += finding.details
+        return Judgment(verdict, reason, details, dict(attempt.sizes), [*finding.faults])
 
-    def _wrong(self, attempt: Attempt, when: str = "") -> NoReturn:
-        search = self._search
-        finding = search.run(attempt).finding
-        assert finding
-        search.allow(_TO_SHRINK)
-        judgment = self._judged(Verdict.WRONG, search.shrunk(attempt, finding), when)
-        if finding.kind == "values" and attempt == self._base and self._has_parameters():
-            if search.run(replace(attempt, parameters=Parameters.NONE)).passed:
-                judgment.details.append("It passes only with the parameters' initial values.")
+    def _wrong(self, attempt: Attempt) -> NoReturn:
+        judgment = self._judged(Verdict.WRONG, attempt, described(attempt))
+        is_first = attempt == self._base and self._search.finding(attempt).kind == "values"
+        as_constructed = replace(attempt, parameters=Parameters.NONE)
+        if is_first and self._has_parameters() and self._search.run(as_constructed).passed:
+            judgment.details.insert(0, "It passes only with the parameters' initial values.")
         raise _Decided(judgment)
 
     def _has_parameters(self) -> bool:
@@ -141,9 +147,9 @@ class Examination:
         """It fails on inputs like the problem's. Return a case that is more alike and passes, for
         an answer may rely on the problem's sizes. If there is none, decide."""
         search, result = self._search, self._search.run(attempt)
-        left = search.seconds_left
-        search.allow(_TO_CURE if attempt == self._base else max(left, _TO_CURE / 2))
-        if cured := search.cured(attempt, self._is_sound):
+        with search.allowing(_TO_CURE):
+            cured = search.cured(attempt, self._is_sound)
+        if cured:
             self._fragile(attempt)
             return cured
         finding, rehearsal = result.finding, self._rehearsal
@@ -156,7 +162,7 @@ class Examination:
                 f"It fails at smaller sizes, and may rely on {needed}, which is too large to try. "
                 f"`--size` forces a size.\nAt {self._scales.text(attempt.sizes)}: {finding.text}"
             )
-        if finding.is_refusal and rehearsal.passed and attempt == self._base:
+        if finding.is_in_host_code and rehearsal.passed and not attempt.has_gradients:
             raise NotChecked(
                 "It refuses smaller sizes, and takes the problem's own. `--size` forces a size.\n"
                 f"At {self._scales.text(attempt.sizes)}: {finding.text}"
@@ -191,11 +197,11 @@ class Examination:
             text, sizes = f"at the problem's own sizes, {late.text}", self._scales.original
             details = [f"Case: {self._scales.text(sizes)}", *late.details]
             raise _Decided(Judgment(Verdict.WRONG, _sentence(text), details, sizes, late.faults))
-        if result.finding and result.matching and (derived := result.matching[1].derived):
-            if search.run(replace(base, parameters=Parameters.CONSTANT)).passed:
-                when = f"with other parameters, which its {derived[0]} does not follow"
-                self._frailty = self._judged(Verdict.FRAGILE, base, when)
-                self._trials.parameters = Parameters.CONSTANT
+        derived = result.matching[1].derived if result.finding and result.matching else ()
+        if derived and search.run(replace(base, parameters=Parameters.CONSTANT)).passed:
+            when = f"with other parameters, which its {derived[0]} does not follow"
+            self._frailty = self._judged(Verdict.FRAGILE, base, when)
+            self._trials.parameters = Parameters.CONSTANT
         if not self._is_sound(search.run(base)):
             self._base = self._settled(base)
 
@@ -220,29 +226,28 @@ class Examination:
         search, base = self._search, self._base
         stale = replace(base, calls=Calls.AFTER_OTHER_INPUTS)
         if search.run(stale).finding:
-            self._wrong(stale, described(stale))
+            self._wrong(stale)
         if search.run(graded := replace(base, has_gradients=True)).finding:
             self._settled(graded)
 
     def _larger_sizes(self) -> None:
         """Each size grows alone, as far as time allows, and then all grow together."""
         search, scales, base = self._search, self._scales, self._base
-        search.allow(_TO_GROW)
         least = replace(base, sizes=scales.path[0])
-        if not self._is_sound(search.optional(least, 2)):
-            self._fragile(least) if search.seconds_left > 0 else None
-            least = base
+        if (result := search.optional(least, 2)).finding:
+            self._fragile(least)
+        least = least if self._is_sound(result) else base
         names = sorted(scales.ladders, key=scales.original.__getitem__)
         together = [{n: max(size, p[n]) for n, size in base.sizes.items()} for p in scales.path]
         routes = [(least, scales.along(least.sizes, name)) for name in names]
         routes.append((base, [sizes for sizes in together if sizes != base.sizes]))
         for done, (start, route) in enumerate(routes):
             share = search.seconds_left / (len(routes) - done)
-            for attempt, result in search.climb(replace(start, seed=0), route, share):
+            for attempt, result in search.climb(start, route, share):
                 if finding := result.finding:
-                    if finding.kind != "runaway":  # which at this size may be a long, sound loop
-                        fails = lambda other: finding.is_like(other.finding)  # noqa: B023, E731
-                        self._settled(search.first_where(attempt, route, fails))
+                    is_moot = finding.is_in_host_code and self._rehearsal.passed
+                    if not is_moot and finding.kind != "runaway":  # here a long loop may be sound
+                        self._settled(search.first_failing(attempt, route))
                     break
 
         results = [result for _, result in search.tried.values() if result.passed]
@@ -255,28 +260,23 @@ class Examination:
 
     # Other inputs
 
-    def _odd_sizes(self, start: Attempt) -> Iterator[Attempt]:
-        names, sizes = self._scales.ladders, start.sizes
-        yield replace(
-            start, sizes={**sizes, **{n: sizes[n] + 1 + 2 * i for i, n in enumerate(names)}}
-        )
-        least = self._scales.path[0]
-        for change, name in itertools.product(("more", 1, 33, 1025), names):
-            others = sizes if change in ("more", 1) else least
-            yield replace(
-                start, sizes={**others, name: sizes[name] + 1 if change == "more" else int(change)}
-            )
+    def _odd_sizes(self, sizes: Sizes) -> Iterator[Sizes]:
+        names, least = self._scales.ladders, self._scales.path[0]
+        yield {**sizes, **{name: sizes[name] + 1 + 2 * at for at, name in enumerate(names)}}
+        yield from ({**sizes, name: sizes[name] + 1} for name in names)
+        yield from ({**sizes, name: 1} for name in names)
+        # One past a warp, and one past the largest block.
+        yield from ({**least, name: size} for size in (33, 1025) for name in names)
 
     def _other_inputs(self) -> None:
         search = self._search
-        search.allow(_FOR_OTHERS)
         small = replace(self._base, sizes=self._scales.largest_within(_SMALL_WORK))
         if not self._is_sound(search.optional(small, 2)):
             small = self._base
         # An answer that overwrites its input may do so only where the problem's values never go.
         signed = replace(small, values=_VALUES[0])
         if (finding := search.run(signed).finding) and finding.kind == "changed input":
-            self._wrong(signed, described(signed))
+            self._wrong(signed)
 
         kinds = [
             *(replace(small, values=kind) for kind in _VALUES),
@@ -287,7 +287,7 @@ class Examination:
         if self._has_parameters():
             kinds += [replace(small, compares_buffers=True)]
             kinds += [replace(small, calls=Calls.AFTER_OTHER_PARAMETERS)]
-        sized = list(self._odd_sizes(small))
+        sized = [replace(small, sizes=sizes) for sizes in self._odd_sizes(small.sizes)]
         if search.run(replace(self._base, has_gradients=True)).graded:
             sized = [replace(each, has_gradients=True) for each in sized]
             kinds.insert(1, replace(signed, has_gradients=True))

@@ -1,4 +1,4 @@
-"""What one case has shown. Each runs in a fork, so that it can crash, and leaves no state behind."""
+"""What one case has shown. Each runs in a fork, where it can crash and leaves no state."""
 
 import os
 import re
@@ -56,6 +56,11 @@ class Finding:
         """An exception gives no wrong result."""
         return self.kind == "exception"
 
+    @property
+    def is_in_host_code(self) -> bool:
+        """A rehearsal at the problem's own sizes shows whether they have such a failure."""
+        return self.kind in ("exception", "launch", "shape")
+
     def is_like(self, other: "Finding | None") -> bool:
         return other is not None and (self.kind, self.place) == (other.kind, other.place)
 
@@ -71,7 +76,7 @@ class Result:
     #: The tensors whose gradients were compared.
     graded: list[str] = field(default_factory=list)
     matching: tuple[tuple[str, ...], Matching] | None = None
-    #: CPU time: of the case itself, and with all around it.
+    #: CPU time: of the case itself, and of its whole process.
     seconds: float = 0
     spent: float = 0
     build_seconds: float = 0
@@ -108,10 +113,10 @@ def in_fork(work: Callable[[], Result], answer: Answer, heeds_faults: bool = Tru
             result = Result(lack=f"The check itself {Mishap.of(error).text}")
         if answer.failed_build and not result.kernels:
             result.lack = str(answer.failed_build)
-        return replace(result, build_seconds=answer.build_seconds - built)
+        built = answer.build_seconds - built
+        return replace(result, build_seconds=built, spent=time.process_time())
 
     (file := Path(os.environ[log.VARIABLE])).write_bytes(b"")
-    started = time.monotonic()
     with closing(Isolated[None, Result](guarded, _FOREVER)) as isolated:
         came = isolated(None)
     if isinstance(came, Result):
@@ -121,7 +126,6 @@ def in_fork(work: Callable[[], Result], answer: Answer, heeds_faults: bool = Tru
     else:
         result = Result(Finding(came.kind, f"it {came.text}"))
     answer.build_seconds += result.build_seconds
-    result.spent = time.monotonic() - started - result.build_seconds
 
     logged = [log.as_json(fault) for fault in log.read(file)]
     if logged and not heeds_faults:

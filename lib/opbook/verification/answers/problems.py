@@ -81,7 +81,7 @@ def new_module(name: str, path: Path, names: Mapping[str, Any]) -> dict[str, Any
 
 
 class Problem:
-    """To make one runs none of the file. It raises `SyntaxError`, or `ValueError` for no problem."""
+    """To make one runs none of the file. That may raise `SyntaxError` or `ValueError`."""
 
     def __init__(self, path: Path) -> None:
         self._path, finder = path, _SizeFinder()

@@ -1,8 +1,9 @@
-"""Moves between sizes within a time budget: up to the problem's own, and down to a small failure."""
+"""Moves between sizes on a budget: up to the problem's own, and down to a small failure."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from opbook.verification.answers.findings import Finding, Result
@@ -32,26 +33,36 @@ class Search:
     def __init__(self, trials: Trials, scales: Scales) -> None:
         self.trials, self.scales = trials, scales
         self.tried: dict[str, Tried] = {}
-        self._deadline = math.inf
+        self.was_cut_short = False
+        self._deadline, self._spent = math.inf, -time.process_time()
 
-    def allow(self, seconds: float) -> None:
-        self._deadline = self._now() + seconds
-
-    def _now(self) -> float:
-        return time.monotonic() - self.trials.answer.build_seconds
+    @property
+    def seconds_spent(self) -> float:
+        """In CPU time, so that a busy machine tries as much as an idle one."""
+        return self._spent + time.process_time()
 
     @property
     def seconds_left(self) -> float:
-        return self._deadline - self._now()
+        return self._deadline - self.seconds_spent
+
+    @contextmanager
+    def allowing(self, seconds: float) -> Iterator[None]:
+        before, self._deadline = self._deadline, self.seconds_spent + seconds
+        try:
+            yield
+        finally:
+            self._deadline = before
 
     def run(self, attempt: Attempt, limit: float = 0) -> Result:
         key = repr((attempt, self.trials.parameters))
         if key not in self.tried:
-            self.tried[key] = attempt, self.trials.run(attempt, limit)
+            self.tried[key] = attempt, (result := self.trials.run(attempt, limit))
+            self._spent += result.spent or limit
         return self.tried[key][1]
 
     def optional(self, attempt: Attempt, limit: float) -> Result:
         if self.seconds_left <= 0:
+            self.was_cut_short = True
             return Result(untried="there was no time left")
         weight = self.scales.weight(attempt.sizes)
         if not weight or weight.largest > MOST_ELEMENTS:
@@ -68,9 +79,9 @@ class Search:
             if known * max(sizes[name] / size for name, size in start.sizes.items()) > seconds:
                 continue  # and spare the weighing
             weight = scales.weight(sizes)
-            if weight and weight.largest <= MOST_ELEMENTS and scales.is_alike(sizes):
-                if known * scales.growth(start.sizes, sizes) <= seconds:
-                    return index
+            fits = weight and weight.largest <= MOST_ELEMENTS and scales.is_alike(sizes)
+            if fits and known * scales.growth(start.sizes, sizes) <= seconds:
+                return index
         return None
 
     def climb(self, start: Attempt, route: Sequence[Sizes], seconds: float) -> Iterator[Tried]:
@@ -100,17 +111,22 @@ class Search:
             attempt, sizes=[*lower, attempt.sizes][_first([*lower, attempt.sizes], holds_at)]
         )
 
-    def shrunk(self, attempt: Attempt, finding: Finding) -> Attempt:
+    def first_failing(self, attempt: Attempt, route: Sequence[Sizes]) -> Attempt:
+        finding = self.finding(attempt)
+        return self.first_where(attempt, route, lambda result: finding.is_like(result.finding))
+
+    def finding(self, failed: Attempt) -> Finding:
+        finding = self.run(failed).finding
+        assert finding
+        return finding
+
+    def shrunk(self, attempt: Attempt) -> Attempt:
         """Return a small case that fails in the same way."""
-
-        def fails(result: Result) -> bool:
-            return finding.is_like(result.finding)
-
         scales = self.scales
-        attempt = self.first_where(attempt, scales.path, fails)
+        attempt = self.first_failing(attempt, scales.path)
         for name in sorted(scales.ladders, key=attempt.sizes.__getitem__, reverse=True):
             route = [{**attempt.sizes, name: rung} for rung in scales.ladders[name]]
-            attempt = self.first_where(attempt, route, fails)
+            attempt = self.first_failing(attempt, route)
         return attempt
 
     def _routes_home(self, sizes: Sizes) -> Iterator[list[Sizes]]:
