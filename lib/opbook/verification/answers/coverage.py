@@ -19,7 +19,7 @@ _CALLS = {
 def described(attempt: Attempt) -> str:
     """Say how a case is unlike the problem's, apart from its sizes."""
     if attempt.values == "random":
-        return "if an input has both signs"
+        return "if an input is random, with both signs"
     if attempt.values:
         return f"if an input {VALUES[attempt.values]}"
     if attempt.layout:

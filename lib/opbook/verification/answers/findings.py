@@ -1,5 +1,6 @@
 """What one case has shown. Each runs in a fork, where it can crash and leaves no state."""
 
+import itertools
 import os
 import re
 import time
@@ -38,8 +39,9 @@ class Finding:
     def raised(cls, who: str, mishap: Mishap) -> "Finding":
         first, *rest = mishap.text.splitlines()
         details = [line[:200] for line in rest if line.strip()]
-        if len(details) > 6:  # pybind11 prints every argument
-            details[4:-1] = ["..."]
+        # pybind11 goes on to print every argument. The last line says where it was raised.
+        told = itertools.takewhile(lambda line: not line.startswith("Invoked with"), details[:-1])
+        details = [*itertools.islice(told, 6), *details[-1:]]
         if "KernelFault" in mishap.classes:  # one that the engine has not logged
             kind, _, text = first.removeprefix("raised KernelFault: ").partition(": ")
             fault = {"kind": kind, "severity": "error", "message": f"{kind}: {text}"}

@@ -285,7 +285,8 @@ class _Trial:
             if not all(map(torch.equal, first.values(), second.values())):
                 raise NotChecked("It draws other random numbers than the reference does.")
         if failure and failure.mishap:
-            result.finding = Finding.raised("it", failure.mishap)
+            who = "its backward" if attempt.has_gradients else "it"
+            result.finding = Finding.raised(who, failure.mishap)
         elif failure:
             text = failure.text.replace("the candidate", "it")
             text = text.replace("is wrong", f"is wrong{_largest_error(failure)}")
