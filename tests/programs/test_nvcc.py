@@ -128,6 +128,25 @@ def test_a_shared_library_cpp_beside_it_and_a_default_stream_for_each_thread(tmp
     assert "built with checks, and keeps them" in run(program, is_fast=True).output
 
 
+def test_two_libraries_can_each_have_dynamic_shared_memory(tmp_path):
+    libraries = []
+    for name in "ab":
+        (source := tmp_path / f"{name}.cu").write_text(f"""
+        __global__ void put_{name}() {{ extern __shared__ int cells[]; cells[0] = 1; }}
+        void {name}() {{ put_{name}<<<1, 1, 4>>>(); }}""")
+        library = build(source, tmp_path, "-shared", "-Xcompiler=-fPIC")
+        libraries.append(str(library.rename(tmp_path / f"lib{name}.so")))
+    (tmp_path / "caller.cpp").write_text("void a(), b(); int main() { a(), b(); }")
+    assert run(build(tmp_path / "caller.cpp", tmp_path, *libraries))[::2] == (0, [])
+
+
+def test_a_library_may_have_its_own_rsqrt_as_torch_does(tmp_path):
+    (tmp_path / "ops.cpp").write_text("namespace ops { int rsqrt(int x) { return x; } }")
+    (tmp_path / "main.cu").write_text("""namespace ops { int rsqrt(int); }
+    int main() { return ops::rsqrt(rsqrt(4.0) != 0.5 || rsqrt(4.0f) != rsqrtf(4)); }""")
+    assert run(build(tmp_path / "main.cu", tmp_path, str(tmp_path / "ops.cpp"))).status == 0
+
+
 @pytest.mark.parametrize(
     ("line", "given"),
     [

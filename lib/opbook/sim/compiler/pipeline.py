@@ -46,6 +46,8 @@ _CLANG = [
     "-fno-addrsig",  # whose table would go on naming the sanitizers' functions
 ]
 _GCC = ["-fsanitize=unreachable", "-fno-plt"]
+# Or a kernel template in a rebuilt extension would get the __shared__ arrays of its old version.
+_GCC += ["-fno-gnu-unique"]
 # The tables need each function in one piece. nvcc, too, unrolls loops of a known length.
 _GCC_FAST = [
     "-fno-reorder-blocks-and-partition",

@@ -208,7 +208,12 @@ inline bool is_private(uintptr_t address, Caller caller) {
     if (address - reinterpret_cast<uintptr_t>(builtin) < sizeof(uint3)) return true;
   }
   const Unit* unit = unit_of(caller, launch.unit);
-  return unit && unit->owns_data(address);
+  if (unit && unit->owns_data(address)) return true;
+  // Libraries that each define an inline variable may be given one copy of it.
+  for (const Unit* other = units; unit && other; other = other->next) {
+    if (other->owns_data(address)) return true;
+  }
+  return false;
 }
 
 // Finds the array, and checks all that is the same for many accesses. Null means nothing to check.

@@ -1,6 +1,7 @@
 """From a problem and an answer to a verdict: first on inputs like the problem's, then on others."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -124,9 +125,10 @@ class Examination:
 
     def _wrong(self, attempt: Attempt) -> NoReturn:
         judgment = self._judged(Verdict.WRONG, attempt, described(attempt))
-        is_first = attempt == self._base and self._search.finding(attempt).kind == "values"
+        is_plain = attempt == Attempt(attempt.sizes)
+        is_in_values = is_plain and self._search.finding(attempt).kind == "values"
         as_constructed = replace(attempt, parameters=Parameters.NONE)
-        if is_first and self._has_parameters() and self._search.run(as_constructed).passed:
+        if is_in_values and self._has_parameters() and self._search.run(as_constructed).passed:
             judgment.details.insert(0, "It passes only with the parameters' initial values.")
         raise _Decided(judgment)
 
@@ -167,7 +169,18 @@ class Examination:
                 "It refuses smaller sizes, and takes the problem's own. `--size` forces a size.\n"
                 f"At {self._scales.text(attempt.sizes)}: {finding.text}"
             )
-        self._wrong(attempt)
+        self._wrong(self._most_alike_failure(attempt))
+
+    def _most_alike_failure(self, attempt: Attempt) -> Attempt:
+        """A small case may fail for its sizes, and so hide the bug that the problem's meet."""
+        larger = [
+            other
+            for other, result in self._search.tried.values()
+            if result.finding and result.finding.kind != "runaway"
+            if replace(other, sizes=attempt.sizes) == attempt
+            if all(other.sizes[name] >= size for name, size in attempt.sizes.items())
+        ]
+        return max(larger, key=lambda other: math.prod(other.sizes.values()), default=attempt)
 
     def _assumed_sizes(self, finding: Finding) -> str:
         """Name the sizes that its code spells out, and that no case could be given."""
@@ -219,6 +232,8 @@ class Examination:
         elif self._search.run(replace(self._base, meddling=Meddling.SPOIL)).passed:
             names = ", ".join(sorted({f"`{kernel.name}`" for kernel in launches.values()}))
             reason = f"Its result does not depend on what {names} wrote."
+        if not launches and self._search.run(replace(self._base, mode="eval")).kernels:
+            reason = "It launches its kernels only in eval mode, and the problem is in train mode."
         if reason:
             raise _Decided(Judgment(Verdict.NO_KERNEL, reason))
 

@@ -40,6 +40,10 @@ from opbook.verification.survey import surveyed
 _SAME_PARAMETERS = 4
 #: Above this, a difference gets fewer of the slow experiments that could excuse it.
 _MOST_FOR_ALL_DRAWS = 2**16
+_SMALL_ERROR = (
+    "That is more than rounding, but may be an approximation, such as tanh for GELU. "
+    "`--rtol` and `--atol` can allow it."
+)
 _NO_BACKWARD = re.compile(
     r"NotImplementedError|not (yet )?(implemented|supported)|no autograd formula|must implement",
     re.IGNORECASE,
@@ -114,16 +118,24 @@ def _graph(outputs: Any) -> Iterator[Any]:
             yield node
 
 
-def _largest_error(failure: Failure) -> str:
-    if failure.got is None or failure.expected is None or not failure.got.is_floating_point():
-        return ""
-    got, expected = (
-        t[failure.expected.isfinite()].double() for t in (failure.got, failure.expected)
-    )
-    if not (got.numel() and got.isfinite().all()):
-        return ""
-    error, size = (got - expected).abs().max(), expected.abs().max()
-    return f" by up to {error:.2g}, where the largest right value is {size:.2g}"
+def _follows_an_overflow(failure: Failure) -> bool:
+    """On the CPU the reference may work in float64, and recover where a GPU's would not."""
+    if failure.expected is None or failure.got is None:
+        return False
+    return not (failure.expected.isfinite().all() or failure.got[failure.wrong].isfinite().any())
+
+
+def _finding(failure: Failure) -> Finding:
+    text, details = failure.text.replace("the candidate", "it"), differences(failure)
+    if failure.expected is not None and failure.got is not None and failure.got.is_floating_point():
+        known = failure.expected.isfinite()
+        got, expected = failure.got[known].double(), failure.expected[known].double()
+        if got.numel() and got.isfinite().all():
+            error, size = (got - expected).abs().max(), expected.abs().max()
+            amount = f"by up to {error:.2g}, where the largest right value is {size:.2g}"
+            text = text.replace("is wrong", f"is wrong {amount}")
+            details += [_SMALL_ERROR] * bool(error < size / 500)
+    return Finding(failure.kind, text, details, failure.subject)
 
 
 @dataclass
@@ -287,10 +299,10 @@ class _Trial:
         if failure and failure.mishap:
             who = "its backward" if attempt.has_gradients else "it"
             result.finding = Finding.raised(who, failure.mishap)
+        elif failure and attempt.values and _follows_an_overflow(failure):
+            result.untried = "the reference overflows"
         elif failure:
-            text = failure.text.replace("the candidate", "it")
-            text = text.replace("is wrong", f"is wrong{_largest_error(failure)}")
-            result.finding = Finding(failure.kind, text, differences(failure), failure.subject)
+            result.finding = _finding(failure)
         elif not judge.compared:
             result.untried = "the reference's results are all empty or not finite"
 

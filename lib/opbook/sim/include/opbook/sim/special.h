@@ -4,7 +4,6 @@
 #include <math.h>
 
 // Renamed, because some C libraries declare these names and others do not.
-#define rsqrt opbook_rsqrt
 #define rsqrtf opbook_rsqrtf
 #define exp10 opbook_exp10
 #define exp10f opbook_exp10f
@@ -15,7 +14,11 @@
 #define cospi opbook_cospi
 #define cospif opbook_cospif
 
-inline double rsqrt(double x) { return 1 / sqrt(x); }
+// torch has this name too, so it cannot be renamed. A template gives way to a C library's function.
+template <class = void>
+double rsqrt(double x) {
+  return 1 / sqrt(x);
+}
 inline double rcbrt(double x) { return 1 / cbrt(x); }
 inline double exp10(double x) { return pow(10.0, x); }
 
