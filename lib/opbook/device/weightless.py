@@ -11,18 +11,37 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 _aten = torch.ops.aten
 #: Up to this many elements, a tensor is real. Constructors compute with such tensors.
 _MOST_REAL = 2**12
+#: The meta device is slow, and a recurrent network would take minutes.
+_MOST_CALLS = 4000
 
 
 class NeedsValues(Exception):
-    """The code cannot go on from shapes alone."""
+    """The code cannot go on from shapes alone, or has too many steps to follow."""
 
 
 def tensors_in(anything: Any) -> list[Tensor]:
     return [each for each in tree_leaves(anything) if isinstance(each, Tensor)]
 
 
-def _on_meta(tensor: Tensor) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+_known: dict[object, tuple[list[Tensor], Any]] = {}
+
+
+def _on_meta(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Tensor], Any]:
+    """Return the meta tensors that stood in for the arguments, and the result."""
+
+    def form(tensor: Tensor) -> tuple[Any, ...]:
+        return tensor.shape, tensor.stride(), tensor.dtype
+
+    def stand_in(tensor: Tensor) -> Tensor:
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+    key = func, repr(tree_map_only(Tensor, form, (args, kwargs)))
+    if key not in _known:
+        args, kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
+        if any(each.name == "device" for each in func._schema.arguments):
+            kwargs["device"] = torch.device("meta")
+        _known[key] = tensors_in((args, kwargs)), func(*args, **kwargs)
+    return _known[key]
 
 
 class Weightless(TorchDispatchMode):
@@ -78,15 +97,12 @@ class Weightless(TorchDispatchMode):
         is_real = not any(map(self._is_hollow, given))
         if reads_values and is_real:
             return func(*args, **kwargs)
-        if reads_values:
+        if reads_values or len(self.calls) >= _MOST_CALLS:
+            self.has_read_values = True
             raise NeedsValues(func)
 
-        has_device = any(each.name == "device" for each in func._schema.arguments)
-        meta_args, meta_kwargs = tree_map_only(Tensor, _on_meta, (args, kwargs))
-        if has_device:
-            meta_kwargs = meta_kwargs | {"device": torch.device("meta")}
         try:
-            result = func(*meta_args, **meta_kwargs)
+            stand_ins, result = _on_meta(func, args, kwargs)
         except RuntimeError as error:
             if not (isinstance(error, NotImplementedError) or "meta" in str(error).lower()):
                 raise
@@ -104,7 +120,7 @@ class Weightless(TorchDispatchMode):
                 self.has_read_values = True
                 raise
         # What it changed in place is returned as it came.
-        own = dict(zip(map(id, tensors_in((meta_args, meta_kwargs))), given, strict=True))
+        own = dict(zip(map(id, stand_ins), given, strict=True))
         return tree_map_only(
             Tensor, lambda t: own[id(t)] if id(t) in own else self._hollow(t), result
         )

@@ -1,7 +1,6 @@
 """From a problem and an answer to a verdict: first on inputs like the problem's, then on others."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
@@ -148,13 +147,14 @@ class Examination:
     def _settled(self, attempt: Attempt) -> Attempt:
         """It fails on inputs like the problem's. Return a case that is more alike and passes, for
         an answer may rely on the problem's sizes. If there is none, decide."""
-        search, result = self._search, self._search.run(attempt)
+        search = self._search
         with search.allowing(_TO_CURE):
-            cured = search.cured(attempt, self._is_sound)
-        if cured:
+            closest = search.closest(attempt, self._is_sound)
+        if self._is_sound(search.run(closest)):
             self._fragile(attempt)
-            return cured
-        finding, rehearsal = result.finding, self._rehearsal
+            return closest
+        attempt = closest
+        finding, rehearsal = search.run(attempt).finding, self._rehearsal
         if not finding:
             raise NotChecked(
                 "It launches its kernels only at sizes that are too large to simulate."
@@ -169,18 +169,7 @@ class Examination:
                 "It refuses smaller sizes, and takes the problem's own. `--size` forces a size.\n"
                 f"At {self._scales.text(attempt.sizes)}: {finding.text}"
             )
-        self._wrong(self._most_alike_failure(attempt))
-
-    def _most_alike_failure(self, attempt: Attempt) -> Attempt:
-        """A small case may fail for its sizes, and so hide the bug that the problem's meet."""
-        larger = [
-            other
-            for other, result in self._search.tried.values()
-            if result.finding and result.finding.kind != "runaway"
-            if replace(other, sizes=attempt.sizes) == attempt
-            if all(other.sizes[name] >= size for name, size in attempt.sizes.items())
-        ]
-        return max(larger, key=lambda other: math.prod(other.sizes.values()), default=attempt)
+        self._wrong(attempt)
 
     def _assumed_sizes(self, finding: Finding) -> str:
         """Name the sizes that its code spells out, and that no case could be given."""

@@ -24,6 +24,7 @@ _OWN_MEMORY = re.compile(r"cudaMalloc|cudaMemcpyDeviceToHost")
 
 def _rehearse(problem: Problem, answer: Answer, sizes: Sizes) -> Result:
     def shapes_from(model_class: Callable[..., Any]) -> list[tuple[int, ...]]:
+        run.calls.clear()
         outputs = constructed(model_class, names)(*on_device(names["get_inputs"]()))
         return [tuple(output.shape) for output in tensors_in(outputs)]
 
@@ -41,7 +42,7 @@ def _rehearse(problem: Problem, answer: Answer, sizes: Sizes) -> Result:
                     "shape", f"its outputs have shapes {got}, and not {expected}"
                 )
     if run.has_read_values:
-        return Result(untried="its host code needs values")
+        return Result(untried="shapes alone do not take it to its end")
     result.note(audit)
     return result
 

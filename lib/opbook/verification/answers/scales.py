@@ -78,12 +78,13 @@ class Scales:
             shapes = [each.shape for each in tensors_in([inputs, model.state_dict()])]
             work, described = sum(shape.numel() for shape in shapes), _numbers_in(arguments)
             run.calls.clear()
+            guess = 1
             try:
                 model(*inputs)
             except NeedsValues:
-                work *= 4  # a guess for the rest
+                guess = 16  # for what it went on to do
         shapes += [shape for _, _, made in run.calls for shape in made]
-        work += sum(itertools.starmap(_work, run.calls))
+        work = guess * (work + sum(itertools.starmap(_work, run.calls)))
         return Weight(max(1, work), max(map(torch.Size.numel, shapes)), tuple(shapes), described)
 
     def weight(self, sizes: Sizes) -> Weight | None:

@@ -129,28 +129,47 @@ class Search:
             attempt = self.first_failing(attempt, route)
         return attempt
 
-    def _routes_home(self, sizes: Sizes) -> Iterator[list[Sizes]]:
-        """Yield ways towards the problem's sizes, none of which loses a likeness that these have.
-        Otherwise `M < K` could turn into `M = K`, and hide a bug that the problem's sizes meet."""
-        scales, answer = self.scales, self.trials.answer
+    def _routes_home(self, failed: Attempt) -> Iterator[tuple[Attempt, list[Sizes]]]:
+        """Yield ways towards the problem's sizes, each with a failing case to start from.
+
+        To raise one size alone could turn `M < K` into `M = K`, and hide a bug that the problem's
+        sizes meet. So others rise with it, unless the failure does not depend on them.
+        """
+        scales, sizes, finding = self.scales, failed.sizes, self.run(failed).finding
         together = ({n: max(size, p[n]) for n, size in sizes.items()} for p in scales.path)
-        yield [scales.in_order(each, sizes) for each in together]
-        yield [scales.in_order(sizes)]
-        short = [name for name in scales.ladders if sizes[name] < scales.original[name]]
-        spelt = {n: scales.original[n] for n in short if answer.has_number(scales.original[n])}
+        yield failed, [scales.in_order(each, sizes) for each in together]
+        yield failed, [scales.in_order(sizes)]
+        short = {n: scales.original[n] for n in scales.ladders if sizes[n] < scales.original[n]}
+        spelt = {name: size for name, size in short.items() if self.trials.answer.has_number(size)}
         for name in sorted(short, key=lambda name: name not in spelt):
-            yield [scales.in_order(each, sizes) for each in scales.along(sizes, name)]
+            alone = replace(failed, sizes={**scales.path[0], name: sizes[name]})
+            if finding and finding.is_like(self.optional(alone, 2).finding):
+                yield alone, [*scales.along(alone.sizes, name)]
+            yield failed, [scales.in_order(each, sizes) for each in scales.along(sizes, name)]
         # A size that is written into the code is worth trying whatever the others are.
         for exact in [*({name: size} for name, size in spelt.items()), spelt]:
-            yield [{**sizes, **exact}]
-            yield [{**scales.path[0], **exact}]
+            yield failed, [{**sizes, **exact}]
+            yield failed, [{**scales.path[0], **exact}]
 
-    def cured(self, attempt: Attempt, is_sound: Callable[[Result], bool]) -> Attempt | None:
-        """Look for sizes that are more like the problem's, at which a failure is gone."""
-        for route in self._routes_home(attempt.sizes):
-            route = [sizes for sizes in route if sizes != attempt.sizes]
+    def closest(self, failed: Attempt, is_sound: Callable[[Result], bool]) -> Attempt:
+        """Look for sizes that are more like the problem's, at which a failure is gone. Return a
+        sound case if there is one, and else the last failure that did not go away."""
+        finding = self.run(failed).finding
+
+        def fails_otherwise(result: Result) -> bool:
+            other = result.finding
+            return bool(other and other.kind != "runaway" and not other.is_like(finding))
+
+        for start, whole in self._routes_home(failed):
+            route = [sizes for sizes in whole if sizes != start.sizes]
             seconds = min(4, self.seconds_left / 2) if len(route) == 1 else self.seconds_left / 5
-            for closer, result in self.climb(attempt, route, seconds):
+            for closer, result in self.climb(start, route, seconds):
                 if is_sound(result):
                     return self.first_where(closer, route, is_sound)
-        return None
+                # An answer may rely on two sizes, or have a bug behind what it relies on.
+                if len(route) > 1 and fails_otherwise(result):
+                    closer = self.first_where(closer, route, fails_otherwise)
+                    higher = {n: max(size, failed.sizes[n]) for n, size in closer.sizes.items()}
+                    if fails_otherwise(self.optional(raised := replace(closer, sizes=higher), 4)):
+                        return self.closest(raised, is_sound)
+        return failed
