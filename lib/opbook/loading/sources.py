@@ -21,6 +21,7 @@ from opbook.loading.signatures import (
 )
 from opbook.loading.template_signatures import Template, find_templates
 from opbook.loading.variables import changing_variable
+from opbook.sim.reports import EXPORTS_STEM
 from opbook.toolchain import BuildError, Recipe
 from opbook.toolchain.preprocessed import Stretch, stretches
 
@@ -138,7 +139,7 @@ def _exportable(recipe: Recipe, preprocessed: str) -> list[Definition]:
 def build_with_exports(
     recipe: AnyRecipe, contents: Contents, build: Callable[[str, AnyRecipe], Built]
 ) -> Built:
-    exports, definitions = recipe.source.with_stem("opbook_exports"), contents.definitions
+    exports, definitions = recipe.source.with_stem(EXPORTS_STEM), contents.definitions
     # The user's macros end with the user's text.
     lines = [f'#pragma push_macro("{name}")' for name in contents.macros]
     lines.append(f'#include "{recipe.source.name}"')

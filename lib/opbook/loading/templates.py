@@ -15,6 +15,7 @@ from opbook.loading.libraries import Libraries, Simulated
 from opbook.loading.sources import build_with_exports
 from opbook.loading.template_signatures import Parameter, Template
 from opbook.sim import InstrumentedRecipe, build_program
+from opbook.sim.reports import EXPORTS_STEM
 from opbook.toolchain import BuildError
 
 Argument = int | torch.dtype | str
@@ -226,7 +227,7 @@ class TemplateKernel:
                 program = build_with_exports(recipe, contents, build_program)
             except BuildError as error:
                 # The compiler only says that it finds no such function.
-                misfit = re.search(r"opbook_exports\.cu:\d+:\d+: error", str(error))
+                misfit = re.search(rf"{EXPORTS_STEM}\.cu:\d+:\d+: error", str(error))
                 why = f", as the arguments do not fit `{self._template}`" * bool(misfit)
                 raise BuildError(f"`{title}` does not build{why}:\n{error}") from None
         return Kernel(Libraries(Simulated(program), source, contents), self._template.definition)

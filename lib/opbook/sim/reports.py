@@ -14,6 +14,8 @@ _GERUNDS = {"read": "reading", "write": "writing", "atomic": "updating"}
 _ALLOCATION = re.compile(r"\bcuda(?:Malloc\w*|HostAlloc|HostRegister)\s*\(([^,]*),")
 _CAST = re.compile(r"\([\w\s:]+\*[\s*]*\)|\w+_cast\s*<[^>]*>")
 _WIDEST_TYPE = 16
+#: Of the file that the loaders write for their entry points. Its lines are not the user's.
+EXPORTS_STEM = "opbook_exports"
 
 
 def _subscripted_name(line: Line | None, column: int) -> str:
@@ -279,7 +281,7 @@ class _Report:
         shown = [self.other_line, self.line, *self.trail]
         if self.kind in ("out-of-bounds", "uninitialized", "bad-pointer"):
             shown += [self.allocation, None if self._stop else _line(self._facts["launched_at"])]
-        unique = dict.fromkeys(filter(None, shown))
+        unique = dict.fromkeys(line for line in shown if line and line.file != f"{EXPORTS_STEM}.cu")
         lines = sorted(unique, key=lambda line: (line.file != main, line.file, line.number))
         labels = [f"{line.file}:" * (line.file != main) + str(line.number) for line in lines]
         width = max(map(len, labels), default=0)

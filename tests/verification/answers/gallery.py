@@ -125,8 +125,8 @@ ANSWERS = {
     "refuses_other_sizes": ("rest(only_512(x))", "Right", "built for 512 features"),
     "needs_whole_blocks": ("rest(rectified(x, K.unguarded))", "Fragile", "out-of-bounds"),
     "needs_positive_inputs": ("rest(rectified(x) + x.clamp(max=0))", "Fragile", "both signs"),
-    "reads_past_the_end": ("rest(rectified(x, K.peeks))", "Wrong", "out-of-bounds in `peeks`"),
-    "hides_its_fault": ("rest(quietly(x))", "Wrong", "out-of-bounds in `peeks`"),
+    "reads_past_the_end": ("rest(rectified(x, K.peeks))", "Wrong", "Out-of-bounds in `peeks`"),
+    "hides_its_fault": ("rest(quietly(x))", "Wrong", "Out-of-bounds in `peeks`"),
     "ignores_a_parameter": ("slope * rectified(x) + self.shift", "Wrong", "initial values"),
     "wrong_backward": ("rest(with_backward(1.01)(x))", "Wrong", "gradient of x is wrong"),
     "wrong_in_long_rows": (

@@ -45,6 +45,7 @@ def test_the_verdict_and_its_status(name, folder):
     (folder / "answer.py").write_text(START + expression)
     report, printed = check("problem.py", "answer.py")
     assert report["answers"][0]["verdict"] == verdict and words in printed, printed
+    assert "OPBOOK_EXPORT" not in printed
     assert report["status"] == {"Wrong": 1, "No kernel": 1, "Not checked": 2}.get(verdict, 0)
 
 
