@@ -10,6 +10,8 @@ KERNELS = r"""#include <torch/types.h>
 #include <THC/THCAtomics.cuh>
 #include <c10/cuda/CUDAGuard.h>
 
+static_assert(FLT_MAX > 1, "under nvcc, torch's headers bring <cfloat>");
+
 template <class T>
 __global__ void sum_rows(const at::PackedTensorAccessor32<T, 2, at::RestrictPtrTraits> x, T* sums) {
   CUDA_KERNEL_LOOP(row, x.size(0)) {

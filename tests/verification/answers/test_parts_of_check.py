@@ -141,7 +141,8 @@ def test_a_source_gets_the_lines_of_its_string():
 
 def test_a_number_counts_only_in_code(tmp_path):
     (path := tmp_path / "a.py").write_text(
-        "size = 64\n# 128\ns = '''#define K 256 // 512\n1024u'''"
+        "size = 64\n# 128\ns = '''#define K 256 // 512\n1024u'''\n"
+        "def __init__(self, size: int = 1000, other=2000): ..."
     )
-    numbers = [n for n in (64, 128, 256, 512, 1024, 24) if Answer(path).has_number(n)]
-    assert numbers == [256, 1024]
+    numbers = (64, 128, 256, 512, 1024, 24, 1000, 2000)
+    assert [n for n in numbers if Answer(path).spells_out("size", n)] == [256, 1024, 2000]

@@ -144,8 +144,11 @@ class Answer:
         model: Callable[..., nn.Module] = self._names["ModelNew"]
         return model
 
-    def has_number(self, number: int) -> bool:
-        """Whether its code spells out this number, other than in a copy of the problem's sizes."""
+    def spells_out(self, name: str, size: int) -> bool:
+        """Whether its code has this number, other than as a copy of the size or as its default."""
         code = re.sub(r"//.*|#(?!\s*define).*", "", self.text)
-        code = re.sub(rf"(?m)^([a-z_]\w*\s*=\s*)+{number}\s*$", "", code)
-        return bool(re.search(rf"(?<![\w.]){number}(?:\.0*)?[fuUlL]*(?![\w.])", code))
+        code = re.sub(rf"(?m)^([a-z_]\w*\s*=\s*)+{size}\s*$", "", code)
+        code = re.sub(
+            rf"(def __init__\([^)]*\b{re.escape(name)}\b[^=,)]*=\s*){size}\b", r"\1", code
+        )
+        return bool(re.search(rf"(?<![\w.]){size}(?:\.0*)?[fuUlL]*(?![\w.])", code))

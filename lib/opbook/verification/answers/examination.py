@@ -181,7 +181,7 @@ class Examination:
             f"{name}={size}"
             for name, size in self._scales.original.items()
             if all(sizes[name] != size for sizes in tried)
-            if size > 32 and size not in threads and self._answer.has_number(size)
+            if size > 32 and size not in threads and self._answer.spells_out(name, size)
         )
 
     # Inputs like the problem's

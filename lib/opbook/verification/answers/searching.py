@@ -140,7 +140,7 @@ class Search:
         yield failed, [scales.in_order(each, sizes) for each in together]
         yield failed, [scales.in_order(sizes)]
         short = {n: scales.original[n] for n in scales.ladders if sizes[n] < scales.original[n]}
-        spelt = {name: size for name, size in short.items() if self.trials.answer.has_number(size)}
+        spelt = {n: size for n, size in short.items() if self.trials.answer.spells_out(n, size)}
         for name in sorted(short, key=lambda name: name not in spelt):
             alone = replace(failed, sizes={**scales.path[0], name: sizes[name]})
             if finding and finding.is_like(self.optional(alone, 2).finding):

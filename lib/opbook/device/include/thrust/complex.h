@@ -1,6 +1,7 @@
 // As much of Thrust as c10::complex needs under nvcc.
 #pragma once
 
+#include <cfloat>  // Thrust's brings it, so extensions use FLT_MAX without asking
 #include <complex>
 
 namespace thrust {
