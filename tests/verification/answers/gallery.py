@@ -134,6 +134,11 @@ ANSWERS = {
         "Wrong",
         "rows=2, features=512",
     ),
+    "wrong_in_long_rows_and_names_a_size": (
+        "rest(launched(K.one_pass, min(len(x), 65536), 256, x, x.shape[1]))",
+        "Wrong",
+        "rows=2, features=512",
+    ),
     "too_many_blocks": (
         "rest(launched(K.by_rows, (1, len(x)), 512, x, x.shape[1]))",
         "Wrong",

@@ -146,10 +146,13 @@ class Search:
             if finding and finding.is_like(self.optional(alone, 2).finding):
                 yield alone, [*scales.along(alone.sizes, name)]
             yield failed, [scales.in_order(each, sizes) for each in scales.along(sizes, name)]
-        # A size that is written into the code is worth trying whatever the others are.
-        for exact in [*({name: size} for name, size in spelt.items()), spelt]:
+        # A size that is written into the code is worth trying, if need be with the others at their
+        # least. That shows nothing if to lower them is enough to pass.
+        for exact in filter(None, [*({name: size} for name, size in spelt.items()), spelt]):
             yield failed, [{**sizes, **exact}]
-            yield failed, [{**scales.path[0], **exact}]
+            alone = replace(failed, sizes={**scales.path[0], **{n: sizes[n] for n in exact}})
+            if self.optional(alone, 2).finding:
+                yield alone, [{**alone.sizes, **exact}]
 
     def closest(self, failed: Attempt, is_sound: Callable[[Result], bool]) -> Attempt:
         """Look for sizes that are more like the problem's, at which a failure is gone. Return a
