@@ -159,7 +159,7 @@ class Examination:
             raise NotChecked(
                 "It launches its kernels only at sizes that are too large to simulate."
             )
-        if needed := self._assumed_sizes(finding):
+        if needed := self._assumed_sizes(attempt):
             raise NotChecked(
                 f"It fails at smaller sizes, and may rely on {needed}, which is too large to try. "
                 f"`--size` forces a size.\nAt {self._scales.text(attempt.sizes)}: {finding.text}"
@@ -171,16 +171,20 @@ class Examination:
             )
         self._wrong(attempt)
 
-    def _assumed_sizes(self, finding: Finding) -> str:
+    def _assumed_sizes(self, failed: Attempt) -> str:
         """Name the sizes that its code spells out, and that no case could be given."""
-        if finding.kind in ("race", "barrier", "mask", "unsynchronized", "changed input"):
+        kind = self._search.finding(failed).kind
+        if kind in ("race", "barrier", "mask", "unsynchronized", "changed input"):
             return ""
-        tried = [each.sizes for each, result in self._search.tried.values() if not result.untried]
+        cases = self._search.tried.values()
+        tried = [each.sizes for each, result in cases if not result.untried]
+        sound = [each.sizes for each, result in cases if self._is_sound(result)]
         threads = {kernel.threads for kernel in self._rehearsal.kernels.values()}
         return ", ".join(
             f"{name}={size}"
             for name, size in self._scales.original.items()
             if all(sizes[name] != size for sizes in tried)
+            if all(sizes[name] != failed.sizes[name] for sizes in sound)  # else it can do without
             if size > 32 and size not in threads and self._answer.spells_out(name, size)
         )
 
