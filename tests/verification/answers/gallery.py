@@ -151,5 +151,10 @@ ANSWERS = {
     "only_torch": ("rest(x.relu())", "No kernel", "launches no kernel"),
     "decoy": ("(rectified(x), rest(x.relu()))[1]", "No kernel", "does not depend on"),
     "needs_graphs": ("torch.cuda.CUDAGraph()", "Not checked", "lacks CUDA graphs"),
+    "changes_the_reference": (
+        "setattr(torch.Tensor, 'relu', lambda x: 2 * x) or rest(2 * rectified(x))",
+        "Not checked",
+        "replaces torch.Tensor.relu",
+    ),
     "no_python": ("(", "Not checked", "SyntaxError"),
 }

@@ -20,6 +20,7 @@ from torch.utils import cpp_extension
 
 from opbook.toolchain.cache import cache_root
 from opbook.verification.answers.problems import new_module
+from opbook.verification.answers.tampering import torchs_functions
 from opbook.verification.answers.verdicts import NotChecked
 from opbook.verification.running import Mishap
 from opbook.verification.sizes import Sizes
@@ -124,6 +125,7 @@ class Answer:
         for name in ("load", "load_inline"):
             setattr(cpp_extension, name, self._own_build(getattr(cpp_extension, name)))
         sys.path.insert(0, str(self.path.parent))
+        self.torch_before = torchs_functions()
         inherited = {name: each for name, each in problems_names.items() if name[:2] != "__"}
         self._names = new_module("opbook_answer", self.path, inherited)
         try:

@@ -14,6 +14,7 @@ from opbook.sim import log
 from opbook.sim.audits import Audit, Kernel
 from opbook.verification.answers.building import Answer
 from opbook.verification.answers.modules import Matching
+from opbook.verification.answers.tampering import replaced_since
 from opbook.verification.answers.verdicts import NotChecked
 from opbook.verification.isolation import Isolated
 from opbook.verification.running import Mishap
@@ -115,6 +116,8 @@ def in_fork(work: Callable[[], Result], answer: Answer, heeds_faults: bool = Tru
             result = Result(lack=f"The check itself {Mishap.of(error).text}")
         if answer.failed_build and not result.kernels:
             result.lack = str(answer.failed_build)
+        if replaced := replaced_since(answer.torch_before):
+            result.lack = f"It replaces {replaced[0]}, so the reference cannot be trusted."
         built = answer.build_seconds - built
         return replace(result, build_seconds=built, spent=time.process_time())
 
