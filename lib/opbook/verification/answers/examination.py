@@ -11,7 +11,7 @@ from opbook.device.weightless import Weightless
 from opbook.sim.audits import Meddling
 from opbook.verification.answers.building import Answer
 from opbook.verification.answers.coverage import coverage, described
-from opbook.verification.answers.findings import Finding, Result
+from opbook.verification.answers.findings import Result
 from opbook.verification.answers.modules import constructed
 from opbook.verification.answers.problems import Problem
 from opbook.verification.answers.rehearsal import rehearse
