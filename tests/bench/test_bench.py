@@ -46,6 +46,7 @@ def test_values_are_checked_before_anything_is_timed(monkeypatch):
         operators.speedup("it", wrong_gradient, 1)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", contests.usual(CPU))
 def test_each_contest_compares_like_with_like(name):
     contests.usual(CPU, 2, [(1, 3, 4, 5), (1, 2, 9), (2, 3)])[name]().check(backward=True)

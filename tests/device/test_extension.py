@@ -1,5 +1,6 @@
 """An ordinary extension on the simulated device: its results, and each kind of fault."""
 
+import copy
 import os
 import signal
 import subprocess
@@ -47,6 +48,12 @@ def test_each_dtype_on_another_device_and_stream(rows, dtype):
 # Each has the call's changes from a right one, and the fault's kind, line and words.
 FAULTS = {
     "one too far": ({"n": 41}, "out-of-bounds", "add", r"[xy]\[40\], but [xy] has 40 elements"),
+    "copied as bytes": (
+        {"n": 41, "x": lambda: copy.deepcopy(ints()), "y": lambda: ints(64)},
+        "out-of-bounds",
+        "add",
+        r"x\[40\], but x has 40 elements",
+    ),
     "race": ({"how": "one cell"}, "race", "add", r"y\[0\], which thread 0"),
     "empty": ({"y": lambda: torch.empty_like(ints())}, "uninitialized", "add", r"reads y\[0\]"),
     "cpu tensor": ({"x": lambda: ints(device="cpu")}, "bad-pointer", "launch", "on the CPU"),

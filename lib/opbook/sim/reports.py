@@ -47,14 +47,16 @@ def _variable_of(allocation: Line | None) -> str | None:
 def _declared_array(described: dict[str, Any], access_bytes: int) -> Array:
     """An allocation is named by its variable, and counted in the type that the code uses."""
     allocation = _line(described["allocated_at"])
-    if not described["name"]:
-        element_bytes = described["element_bytes"]
+    element_bytes = described["element_bytes"]
+    # torch copies a storage as bytes, whatever its tensors hold.
+    was_copied = described["is_storage"] and element_bytes <= 1 < access_bytes
+    if not described["name"] or was_copied:
         if element_bytes < access_bytes <= _WIDEST_TYPE and described["bytes"] >= access_bytes:
             element_bytes = access_bytes
         elif not element_bytes:
             element_bytes = access_bytes if 0 < access_bytes <= _WIDEST_TYPE else 1
         length = described["bytes"] // element_bytes
-        name = _variable_of(allocation) or ""
+        name = described["name"] or _variable_of(allocation) or ""
         described = {**described, "name": name, "element_bytes": element_bytes, "shape": [length]}
     return Array.described(described)
 
