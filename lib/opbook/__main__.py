@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opbook import device
 from opbook.device import compiling
-from opbook.sim import log, nvcc, nvcc_options, running, toolkit
+from opbook.sim import log, models, nvcc, nvcc_options, running, toolkit
 from opbook.toolchain import BuildError
 
 
@@ -25,7 +25,7 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     except OSError as error:
         parser.error(f"--json must be a file that can be written: {error}")
     run = running.run(
-        what, arguments, options.gpus, options.fast, settings=device.child_environment()
+        what, arguments, options.gpus, options.fast, settings=device.child_environment(), model=options.gpu
     )
     if options.json:
         run.write_json(options.json)
@@ -47,8 +47,9 @@ def _main(arguments: Sequence[str]) -> int:
     command = commands.add_parser(
         "run",
         help="run a CUDA program, a script or any command on the simulated GPU",
-        usage="opbook run [--gpus N] [--fast] [--json FILE] WHAT [ARGS...]",
+        usage="opbook run [--gpu MODEL] [--gpus N] [--fast] [--json FILE] WHAT [ARGS...]",
     )
+    command.add_argument("--gpu", choices=models.CAPABILITIES, help=f"default {models.DEFAULT}")
     command.add_argument("--gpus", type=int, default=1, metavar="N", help="default 1")
     command.add_argument("--fast", action="store_true", help="check nothing, and use all cores")
     command.add_argument("--json", type=Path, metavar="FILE", help="write the findings there")

@@ -66,18 +66,18 @@ def test_pooling_equals_the_cpu_bit_for_bit(direction, mode):
 
 
 @pytest.mark.parametrize(
-    ("multiprocessors", "shared_kb", "shape", "block"),
+    ("multiprocessors", "model", "shape", "block"),
     [
-        (40, 64, (1, 9, 1030), 192),  # strips that are joined by seams
-        (40, 64, (1, 1030, 40), 64),
-        (132, 227, (1, 45, 1030), 352),  # an H100
-        (1, 64, (17, 9, 70), 32),  # more planes than fill the GPU
-        pytest.param(40, 64, (1, 1027, 1030), 192, marks=pytest.mark.full),
+        (40, "T4", (1, 9, 1030), 192),  # strips that are joined by seams
+        (40, "T4", (1, 1030, 40), 64),
+        (132, "H100", (1, 45, 1030), 352),
+        (1, "T4", (17, 9, 70), 32),  # more planes than fill the GPU
+        pytest.param(40, "T4", (1, 1027, 1030), 192, marks=pytest.mark.full),
     ],
 )
-def test_each_shape_of_launch(multiprocessors, shared_kb, shape, block, monkeypatch):
+def test_each_shape_of_launch(multiprocessors, model, shape, block, monkeypatch):
     monkeypatch.setattr(limits, "MULTIPROCESSORS", multiprocessors)
-    monkeypatch.setattr(limits, "MOST_SHARED_BYTES", shared_kb * 1024)
+    monkeypatch.setenv("OPBOOK_GPU", model)
     inputs = random_inputs(shape, "cpu")
     with opbook.trace() as trace:
         on("sim", directional_pool)(*(t[:, :1] for t in inputs[:2]))

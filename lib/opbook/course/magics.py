@@ -23,6 +23,7 @@ from opbook.course.torch_cells import load_extension
 from opbook.loading import load_cpp, load_cuda
 from opbook.loading.characters import name_strays
 from opbook.loading.modules import Module
+from opbook.sim.models import CAPABILITIES
 from opbook.toolchain import BuildError
 
 
@@ -30,6 +31,14 @@ def _name_in(words: list[str], usage: str) -> str | None:
     if len(words) > 1 or any(not w.isidentifier() or keyword.iskeyword(w) for w in words):
         raise UsageError(f"{usage}, but got {' '.join(words)!r}")
     return words[0] if words else None
+
+
+def _without_gpu(line: str) -> tuple[str | None, str]:
+    """Return the model that `--gpu` names, and the rest of the line."""
+    found = re.match(r"((?:(?!-- ).)*?)(?<!\S)--gpu(?:[= ]+|$)(\S*)(.*)", line)
+    if found and found[2] not in CAPABILITIES:
+        raise UsageError(f"--gpu must be one of {', '.join(CAPABILITIES)}, but got {found[2]!r}")
+    return (found[2], found[1] + found[3]) if found else (None, line)
 
 
 def _program_options(line: str) -> tuple[str | None, list[str], argparse.Namespace]:
@@ -66,6 +75,7 @@ class CompilerMagics(Magics):
         """Build the cell as CUDA, and give each kernel and host function its name in Python.
 
         `%%cuda name` keeps them together instead, as attributes of `name`. See `opbook.load_cuda`.
+        `--gpu A100` or `--gpu H100` simulates that model.
 
         A cell with a `main` is also run, with the words after `--` as its arguments. `--fast` and
         `--gpus N` are as for `opbook run`.
@@ -78,11 +88,13 @@ class CompilerMagics(Magics):
             words.remove("--torch")
             self._build(load_extension, cell, _name_in(words, usage))
             return
+        gpu, line = _without_gpu(line)
+        load = partial(load_cuda, gpu=gpu)
         if not re.search(r"\bmain\s*\(", cell):
-            self._build(load_cuda, cell, _name_in(line.split(), usage))
+            self._build(load, cell, _name_in(line.split(), usage))
             return
         name, arguments, options = _program_options(line)
-        if main := vars(self._build(load_cuda, cell, name)).get("main"):
+        if main := vars(self._build(load, cell, name)).get("main"):
             main(*arguments, fast=options.fast, gpus=options.gpus)
 
     @line_magic

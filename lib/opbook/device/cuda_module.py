@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from opbook.device import streams
+from opbook.sim import models
 
 #: What the stand-in for nvcc says of itself.
 CUDA_VERSION = "12.8"
@@ -68,7 +69,7 @@ def _bindings() -> dict[str, Callable[..., object]]:
         "hasPrimaryContext": lambda device: True,
         "isInBadFork": lambda: False,
         "isCurrentStreamCapturing": lambda: False,
-        "getArchFlags": lambda: "sm_75",
+        "getArchFlags": lambda: f"sm_{models.capability()}",
         "getCompiledVersion": lambda: 12080,
         "get_sync_debug_mode": lambda: 0,
         "getMemoryFraction": lambda device: 1.0,

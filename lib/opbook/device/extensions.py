@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from opbook.sim import toolkit
+from opbook.sim import models, toolkit
 from opbook.toolchain import BuildError
 from opbook.toolchain.tools import find_ninja
 
@@ -29,7 +29,7 @@ def _keep_folders_apart(module: Any) -> None:
     def build_directory(name: str, verbose: bool) -> str:
         kind = "simulated_fast" if _is_fast() else "simulated"
         # torch names its folder by CUDA's version, which is now the same for all its releases.
-        return str(own(str(Path(f"{kind}_{torch.__version__}", name)), verbose))
+        return str(own(str(Path(f"{kind}_{models.chosen()}_{torch.__version__}", name)), verbose))
 
     module._get_build_directory = build_directory
 
@@ -48,7 +48,7 @@ def _compile_by_stand_in(module: Any, home: Path) -> None:
         if not given["with_cuda"]:
             return
         stand_in = shlex.quote(str(home / "bin" / "nvcc")).replace("$", "$$")
-        nvcc = f"{toolkit.FAST_VARIABLE}={_is_fast():d} {stand_in}"
+        nvcc = f"{toolkit.FAST_VARIABLE}={_is_fast():d} {models.VARIABLE}={models.chosen()} {stand_in}"
         commands = {"nvcc": nvcc, "cxx": f"{nvcc} -forward-unknown-to-host-compiler"}
         file = Path(given["path"])
         text = re.sub(

@@ -24,7 +24,7 @@ from opbook.device import (
 )
 from opbook.device.building import HEADERS, device_library
 from opbook.device.import_hooks import after_import
-from opbook.sim import listener, runtime, toolkit
+from opbook.sim import listener, models, runtime, toolkit
 from opbook.toolchain import BuildError
 
 #: The releases whose private parts this package has been tested against.
@@ -92,13 +92,13 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def start(count: int, fast: bool) -> None:
+def start(count: int, fast: bool, model: str) -> None:
     """Start the device, unless it runs already, and give it these settings."""
     if sys.platform not in ("linux", "darwin"):
         raise BuildError("The simulated cuda device needs Linux or macOS.")
     library = _library()
     count = max(count, len(torch.cuda.default_generators))
-    runtime.load().opbook_set_device_count(count)
+    runtime.load().opbook_set_devices(count, models.capability(model))
     library.opbook_set_checked(not fast)
     cuda_module.set_device_count(library, count)
-    os.environ.update(toolkit.environment(count, fast), **child_environment())
+    os.environ.update(toolkit.environment(count, fast, model), **child_environment())

@@ -40,6 +40,8 @@ class Libraries:
     #: For CUDA. nvcc builds it when the first CUDA tensor comes.
     source: Source | None = None
     contents: Contents | None = None
+    #: The model that is simulated.
+    gpu: str | None = None
     _on_gpu: Native | None = field(default=None, init=False)
 
     @property

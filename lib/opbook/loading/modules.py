@@ -13,7 +13,7 @@ from opbook.loading.native import INTERRUPTIBLE, Fast
 from opbook.loading.programs import Main
 from opbook.loading.sources import PRIVATE, Contents, Source, build_with_exports
 from opbook.loading.templates import TemplateKernel
-from opbook.sim import InstrumentedRecipe, build_program
+from opbook.sim import InstrumentedRecipe, build_program, models
 from opbook.toolchain import BuildError, Recipe, build_library
 
 
@@ -70,7 +70,7 @@ def load_cpp(
     return Module(Libraries(Fast(built._name, contents.prints)), contents)
 
 
-def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Module:
+def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = (), *, gpu: str | None = None) -> Module:
     """Compile CUDA text, or the file at a `Path`, and return its kernels and host functions.
 
     Arguments pass as for `load_cpp`. With CPU tensors a call is simulated, and a fault raises
@@ -80,6 +80,9 @@ def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Mo
     `kernel.of(16, True)[grid, block](...)`. If the source has a `main`, `module.main(*arguments)`
     runs it as a program, in the simulator.
 
+    `gpu` is the model to simulate: "T4", "A100" or "H100". By default it is the one that
+    `simulate_gpu` or `opbook run` has chosen, or else a T4.
+
     >>> import torch
     >>> module = load_cuda("__global__ void number(int* y) { y[threadIdx.x] = threadIdx.x; }")
     >>> y = torch.empty(4, dtype=torch.int32)
@@ -87,14 +90,14 @@ def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = ()) -> Mo
     >>> y.tolist()
     [0, 1, 2, 3]
     """
-    read = Source.read(source, include_dirs, ".cu")
-    with read.recipe(InstrumentedRecipe.of) as recipe:
+    read, gpu = Source.read(source, include_dirs, ".cu"), models.chosen(gpu)
+    with read.recipe(partial(InstrumentedRecipe.of, gpu=gpu)) as recipe:
         contents, libraries = Contents.of(recipe), None
-        main = Main(read) if contents.has_main else None
+        main = Main(read, gpu) if contents.has_main else None
         # A program that builds is not refused for the sake of calls from Python.
         with suppress(BuildError) if main else nullcontext():
             library = Simulated(build_with_exports(recipe, contents, build_program))
-            libraries = Libraries(library, read, contents)
+            libraries = Libraries(library, read, contents, gpu)
     module = Module(libraries, contents)
     if main:
         vars(module)["main"] = main

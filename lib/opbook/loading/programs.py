@@ -21,14 +21,14 @@ from opbook.toolchain import BuildError
 from opbook.toolchain.cache import Entry
 
 
-def _build(source: Source, is_fast: bool) -> Path:
-    with source.recipe(InstrumentedRecipe.of) as recipe:
+def _build(source: Source, is_fast: bool, gpu: str) -> Path:
+    with source.recipe(partial(InstrumentedRecipe.of, gpu=gpu)) as recipe:
 
         def link(workshop: Path) -> Path:
             given = [("o", str(workshop / "program")), ("Xcompiler", f"-iquote{source.folder}")]
             given += [("I", str(folder)) for folder in recipe.include_dirs]
             try:
-                nvcc.build(Options([recipe.source], given), is_fast)
+                nvcc.build(Options([recipe.source], given, gpu=gpu), is_fast)
             except BuildError as error:
                 raise BuildError(str(error).replace(f"{recipe.source.parent}/", "")) from None
             return workshop / "program"
@@ -73,8 +73,9 @@ def _run_into_stdout(command: Sequence[str], environment: dict[str, str], log: P
 class Main:
     """Call it with the program's arguments. It raises if the program fails, or has an error."""
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._builds = source, {False: _build(source, is_fast=False)}
+    def __init__(self, source: Source, gpu: str) -> None:
+        self._source, self._gpu = source, gpu
+        self._builds = {False: _build(source, False, gpu)}
         #: The copies and launches of its last run.
         self.timeline: list[timeline.Work] = []
 
@@ -85,11 +86,11 @@ class Main:
         if not 1 <= gpus <= MAX_GPUS:
             raise ValueError(f"gpus must be from 1 to {MAX_GPUS}, but got {gpus}")
         if fast not in self._builds:
-            self._builds[fast] = _build(self._source, fast)
+            self._builds[fast] = _build(self._source, fast, self._gpu)
         with tempfile.TemporaryDirectory() as folder:
             (log := Path(folder, "timeline")).touch()
             runner = partial(_run_into_stdout, log=log)
-            run = running.run(str(self._builds[fast]), [*map(str, arguments)], gpus, fast, runner)
+            run = running.run(str(self._builds[fast]), [*map(str, arguments)], gpus, fast, runner, model=self._gpu)
             self.timeline = timeline.read(log)
         for collection in open_collections():
             collection.extend(run.faults)

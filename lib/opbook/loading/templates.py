@@ -5,6 +5,7 @@ import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -222,7 +223,7 @@ class TemplateKernel:
                 "a tensor instead, or declare a variable that never changes `const`."
             )
         contents = replace(contents, definitions=[], instance=_instance(self._template, arguments))
-        with source.recipe(InstrumentedRecipe.of) as recipe:
+        with source.recipe(partial(InstrumentedRecipe.of, gpu=self._libraries.gpu)) as recipe:
             try:
                 program = build_with_exports(recipe, contents, build_program)
             except BuildError as error:
@@ -230,4 +231,5 @@ class TemplateKernel:
                 misfit = re.search(rf"{EXPORTS_STEM}\.cu:\d+:\d+: error", str(error))
                 why = f", as the arguments do not fit `{self._template}`" * bool(misfit)
                 raise BuildError(f"`{title}` does not build{why}:\n{error}") from None
-        return Kernel(Libraries(Simulated(program), source, contents), self._template.definition)
+        libraries = Libraries(Simulated(program), source, contents, self._libraries.gpu)
+        return Kernel(libraries, self._template.definition)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbook.sim import runtime
+from opbook.sim import models, runtime
 from opbook.sim.compiler import pipeline
 from opbook.sim.compiler.assembly import C_PREFIX
 from opbook.sim.compiler.tables import Traits
@@ -22,9 +22,10 @@ class InstrumentedRecipe(Recipe):
 
     #: The file whose lines faults are given in, if `source` only includes it.
     main: str = ""
+    gpu: str = models.DEFAULT
 
     @classmethod
-    def of(cls, source: Path, include_dirs: Sequence[Path] = ()) -> "InstrumentedRecipe":
+    def of(cls, source: Path, include_dirs: Sequence[Path] = (), gpu: str | None = None) -> "InstrumentedRecipe":
         compiler = find_compiler()
         return cls(
             source.absolute(),
@@ -34,6 +35,7 @@ class InstrumentedRecipe(Recipe):
             nvcc=None,
             link_flags=(),  # the hooks are in the engine, and are found on loading
             main=source.name,
+            gpu=models.chosen(gpu),
         )
 
     @property
@@ -48,7 +50,7 @@ class InstrumentedRecipe(Recipe):
             self.source.parent,
             self.flags,
             tuple(folders),
-            Traits(self.is_cuda, is_fast=False, is_standalone=False, has_per_thread_streams=False),
+            Traits(self.is_cuda, is_fast=False, is_standalone=False, has_per_thread_streams=False, capability=models.capability(self.gpu)),
             main=self.source.with_name(self.main),
         )
 
@@ -68,9 +70,9 @@ class InstrumentedRecipe(Recipe):
         return file
 
     def key(self) -> str:
-        makers = [Path(__file__), *sorted(Path(pipeline.__file__).parent.glob("*.py"))]
-        digest = hashlib.sha256(f"{super().key()} {self.main}".encode())
-        for file in [*makers, *sorted(pipeline.HEADERS.rglob("*.h"))]:
+        makers = [Path(__file__), *sorted(Path(pipeline.__file__).parent.rglob("*.py"))]
+        digest = hashlib.sha256(f"{super().key()} {self.main} {self.gpu}".encode())
+        for file in [*makers, *pipeline.header_files()]:
             digest.update(file.read_bytes())
         return digest.hexdigest()[:20]
 

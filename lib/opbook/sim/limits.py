@@ -2,8 +2,8 @@
 
 import os
 
-#: A T4's. With others, a launcher chooses the shapes that it would on another GPU.
-MULTIPROCESSORS, MOST_SHARED_BYTES = 40, 64 * 1024
+#: 0 stands for the model's. With fewer, a small input gets the launches that a large one would.
+MULTIPROCESSORS = 0
 
 MOST_THREADS = 2**26
 #: In all the tensors of a call. The race check keeps up to 16 bytes for each float.

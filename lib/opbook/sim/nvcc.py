@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from opbook.sim import models
 from opbook.sim.compiler import pipeline
 from opbook.sim.compiler.tables import Traits
 from opbook.sim.nvcc_options import Options
@@ -86,6 +87,7 @@ class _Build:
                 is_standalone=True,
                 has_per_thread_streams=is_per_thread,
                 is_extension=bool(options.compile_extension),
+                capability=models.capability(options.gpu),
             ),
             is_linked=is_linked,
         )
@@ -189,7 +191,7 @@ def _describe_toolkit() -> str:
     libraries = f'"-L{home}/lib64"'
     lines = [f"TOP={home}", f"NVVMIR_LIBRARY_DIR={home}/nvvm/libdevice"]
     lines += [f'INCLUDES="-I{home}/include"', f"LIBRARIES={libraries}"]
-    lines += ["simulate -arch compute_75", f"{compiler.command[-1]} {libraries} -lcudart"]
+    lines += [f"simulate -arch compute_{models.capability()}", f"{compiler.command[-1]} {libraries} -lcudart"]
     return "\n".join(f"#$ {line}" for line in lines)
 
 
@@ -200,7 +202,7 @@ def main(options: Options) -> int:
     if "V" in options or "h" in options:
         print(_VERSION.format("with no checks" if is_fast else "with checks"))
     elif "arch-ls" in options or "code-ls" in options:
-        print("compute_75" if "arch-ls" in options else "sm_75")
+        print(f"{'compute' if 'arch-ls' in options else 'sm'}_{models.capability()}")
     else:
         program = build(options, is_fast)
         if program and "run" in options:

@@ -119,6 +119,8 @@ class Options:
     #: For a library that Python imports. It returns a source's assembly, and is given the object's
     #: path and the flags that list its headers.
     compile_extension: Callable[[Compilation, Path, Sequence[str]], str] | None = None
+    #: The model to build for, if not the one that is in use.
+    gpu: str | None = None
 
     def __contains__(self, name: str) -> bool:
         return bool(self.all(name))

@@ -51,7 +51,6 @@ class Program:
             max_traced_threads=limits.MOST_TRACED_THREADS,
             max_accesses=limits.MOST_ACCESSES - recorded,
             multiprocessors=limits.MULTIPROCESSORS,
-            max_shared_bytes=limits.MOST_SHARED_BYTES,
         )
 
     def call(

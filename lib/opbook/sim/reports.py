@@ -199,6 +199,12 @@ class _Report:
 
     def _unsynchronized(self, who: str) -> str:
         earlier, later = self.accesses
+        if "is_copy" in self._facts:
+            return (
+                f"{who} {_VERBS[later.kind]} {self._element()}, which the asynchronous copy"
+                f"{self._on(self.other_line)} may still be writing. The thread that starts a copy "
+                "must commit it and wait for it, and other threads then need a barrier."
+            )
         function, operation = self._facts.get("text"), self._facts["operation"]
         work = operation if operation.startswith("cudaM") else f"the launch of `{operation}`"
         work = work if operation else "an operator of torch's"

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opbook.sim import log, nvcc, toolkit
@@ -87,9 +87,9 @@ def _run_in_terminal(command: Sequence[str], environment: dict[str, str]) -> int
         return child.wait()
 
 
-def _build_alone(source: str, program: str, is_fast: bool) -> None:
+def _build_alone(source: str, program: str, is_fast: bool, model: str | None) -> None:
     try:
-        nvcc.build(parse([source, "-o", program]), is_fast)
+        nvcc.build(replace(parse([source, "-o", program]), gpu=model), is_fast)
     except BuildError as error:
         if not re.search("undefined (reference|symbol)", str(error), re.IGNORECASE):
             raise
@@ -106,15 +106,16 @@ def run(
     is_fast: bool = False,
     runner: Runner = _run_in_terminal,
     settings: Mapping[str, str] | None = None,
+    model: str | None = None,
 ) -> Run:
     with tempfile.TemporaryDirectory() as temporary:
         (log_file := Path(temporary, "findings")).touch()
-        environment = {**os.environ, **toolkit.environment(gpus, is_fast), **(settings or {})}
+        environment = {**os.environ, **toolkit.environment(gpus, is_fast, model), **(settings or {})}
         environment[log.VARIABLE], command = str(log_file), [what]
         if what.endswith(".cu"):
             command = [f"{temporary}/program/{Path(what).stem}"]
             Path(command[0]).parent.mkdir()
-            _build_alone(f"./{what}" if what.startswith("-") else what, command[0], is_fast)
+            _build_alone(f"./{what}" if what.startswith("-") else what, command[0], is_fast, model)
         elif what.endswith(".py"):
             command = [sys.executable, what]
         status = runner([*command, *arguments], environment)

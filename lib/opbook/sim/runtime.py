@@ -36,7 +36,6 @@ class Settings(ctypes.Structure):
             "max_traced_threads",
             "max_accesses",
             "multiprocessors",
-            "max_shared_bytes",
         )
     )
 
@@ -85,7 +84,7 @@ _SIGNATURES = {
     "end": (None, c_void_p),
     "listen": (None, c_void_p),
     "fault_was_raised": (None,),
-    "set_device_count": (None, c_int),
+    "set_devices": (None, c_int, c_int),
     "begin_audit": (None, c_int),
     "end_audit": (c_char_p,),
     "unawaited_work": (c_char_p,),

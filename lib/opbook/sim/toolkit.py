@@ -9,7 +9,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from opbook.sim.compiler.pipeline import HEADERS
+from opbook.sim import models
+from opbook.sim.compiler.pipeline import HEADERS, header_files
 from opbook.toolchain import progress
 from opbook.toolchain.cache import Entry
 from opbook.toolchain.tools import Compiler, find_compiler, run_tool
@@ -24,14 +25,14 @@ _IMPORTED_FROM = Path(__file__).parents[2]
 _FLAGS = ["-O2", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls", "-fno-strict-aliasing"]
 _FLAGS += ["-fPIC", "-pthread", "-fno-plt", f"-I{HEADERS}"]
 #: Makefiles link these, and each is the engine here.
-_LIBRARIES = ("cudart", "cudart_static", "cudadevrt", "cuda", "nvToolsExt")
+_LIBRARIES = ("cudart", "cudart_static", "cudadevrt", "cuda", "nvToolsExt", "cublas", "cublasLt", "curand")
 
 
 def _key(compiler: Compiler) -> str:
     digest = hashlib.sha256(repr((compiler, sys.executable, _IMPORTED_FROM)).encode())
-    sources = [*_ENGINE.rglob("*.h"), *_ENGINE.glob("*.cpp"), *HEADERS.rglob("*.h"), Path(__file__)]
+    sources = [*_ENGINE.rglob("*.h"), *_ENGINE.glob("*.cpp"), *header_files(), Path(__file__)]
     # Build tools know nvcc by its path, which must change when its objects would.
-    sources += Path(__file__).with_name("compiler").glob("*.py")
+    sources += Path(__file__).with_name("compiler").rglob("*.py")
     for file in sorted(sources):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:20]
@@ -89,10 +90,11 @@ def prepended(folder: Path, variable: str) -> str:
     return os.pathsep.join([str(folder), *filter(None, others)])
 
 
-def environment(gpus: int, is_fast: bool) -> dict[str, str]:
+def environment(gpus: int, is_fast: bool, model: str | None = None) -> dict[str, str]:
     """Return the settings with which build tools take this toolkit for CUDA's."""
     home = engine_library().parent
     settings = {GPUS_VARIABLE: str(gpus), FAST_VARIABLE: f"{is_fast:d}"}
+    settings |= {models.VARIABLE: model} if model else {}
     settings |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
     settings["CUDACXX"] = str(home / "bin" / "nvcc")
     # The last two let a Makefile's own g++ find CUDA's headers and library.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/Exceptions.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/headeronly/version.h>
 
@@ -132,11 +133,22 @@ namespace at::cuda {
 cudaDeviceProp* getDeviceProperties(c10::DeviceIndex device) {
   static cudaDeviceProp all[opbook::device::kMaxDevices];
   device = opbook::device::given_or_current(device);
-  if (!all[device].major) C10_CUDA_CHECK(cudaGetDeviceProperties(all + device, device));
+  C10_CUDA_CHECK(cudaGetDeviceProperties(all + device, device));
   return all + device;
 }
 
 cudaDeviceProp* getCurrentDeviceProperties() { return getDeviceProperties(-1); }
+cublasHandle_t current_blas_handle() {
+  static thread_local cublasContext context;
+  context.stream = c10::cuda::getCurrentCUDAStream();
+  return &context;
+}
+// Each release declares one of the two.
+#pragma GCC visibility push(default)
+cublasHandle_t getCurrentCUDABlasHandle() { return current_blas_handle(); }
+cublasHandle_t getCurrentCUDABlasHandle(bool) { return current_blas_handle(); }
+#pragma GCC visibility pop
+const char* blas::_cublasGetErrorEnum(cublasStatus_t status) { return cublasGetStatusName(status); }
 int warp_size() { return opbook::sim::kWarp; }
 bool canDeviceAccessPeer(c10::DeviceIndex device, c10::DeviceIndex peer) { return device != peer; }
 c10::Allocator* getCUDADeviceAllocator() { return opbook::device::device_allocator(); }

@@ -63,6 +63,7 @@ _CALL = re.compile(rf"(\s+(?:callq?|bl)\s+\*?){C_PREFIX}({_SYMBOL})(.*)")
 _LABEL = re.compile(rf"{C_PREFIX}(?!\.)({_SYMBOL}):")
 _ALIAS = re.compile(rf"\s*\.set\s+{C_PREFIX}({_SYMBOL}), ?{C_PREFIX}(?![.\d])({_SYMBOL})")
 _NOTE = re.compile(r"\s*(?:\.set\s+)?opbook_note_(\w+)\s*[,=]\s*(\d+)")
+_NEED = re.compile(r"\s*(?:\.set\s+)?opbook_needs_(\w+)\s*[,=]\s*(\d+)")
 _FILE = re.compile(r'\s+\.file\s+(\d+)((?:\s+"(?:\\.|[^"\\])*")+)')
 _LOC = re.compile(r"\s+\.loc\s+(\d+)\s+([1-9]\d*)")
 _GROUPED = re.compile(r'(\s*\.section\s+([^,]+),"\w*)G(\w*",[@%]\w+(?:,\d+)?),([^,]+),comdat')
@@ -101,6 +102,8 @@ class Routine:
     calls: list[Call] = field(default_factory=list)
     #: The constants that the translator has left in it.
     notes: dict[str, int] = field(default_factory=dict)
+    #: What it uses that not every GPU has: its position, its name and the capability that it needs.
+    needs: list[tuple[int, str, int]] = field(default_factory=list)
 
 
 class Assembly:
@@ -135,6 +138,9 @@ class Assembly:
                 files[file[1]] = resolved(folder, *map(unescape, parts))
             elif note := _NOTE.match(line):
                 routine.notes[note[1]], self.lines[at] = int(note[2]), ""
+            elif need := _NEED.match(line):
+                routine.needs.append((at, need[1], int(need[2])))
+                self.lines[at] = ""
             elif alias := _ALIAS.match(line):
                 self.aliases[alias[1]] = alias[2]
 

@@ -45,7 +45,8 @@ def clamp_shifts(tokens: Tokens, body: range) -> None:
 
 @functools.cache
 def runtime_functions() -> frozenset[str]:
-    text = (_HEADERS / "api.h").read_text() + (_HEADERS / "overloads.h").read_text()
+    names = ("api", "overloads", "graphs", "textures")
+    text = "".join((_HEADERS / f"{name}.h").read_text() for name in names)
     return frozenset(re.findall(r"cudaError_t (cuda\w+)\(", text))
 
 
@@ -87,7 +88,9 @@ def let_endings_throw(tokens: Tokens, body: range) -> None:
 
 def mark_dropped_results(tokens: Tokens, body: range) -> None:
     for index in body:
-        if tokens.word(index) not in runtime_functions() or tokens.word(index + 1) != "(":
+        name = tokens.word(index)
+        can_fail = name in runtime_functions() or name.startswith(("cublas", "curandGenerate"))
+        if not can_fail or tokens.word(index + 1) != "(":
             continue
         start, end = index - (tokens.word(index - 1) == "::"), tokens.partner(index + 1)
         if tokens.word(end + 1) != ";":

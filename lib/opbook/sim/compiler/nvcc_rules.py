@@ -1,12 +1,13 @@
 """What nvcc refuses in device code, and the host's compiler would let through."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from opbook.sim.compiler.assembly import C_PREFIX, Assembly, Place, Routine, resolved
 from opbook.sim.compiler.tables import static_shared_bytes
 from opbook.sim.compiler.translate import Function
+from opbook.sim.compiler.unsupported import refusal
 from opbook.toolchain import BuildError
 
 _MAX_STATIC_SHARED_BYTES = 48 * 1024
@@ -125,6 +126,32 @@ def refuse_host_variables(assembly: Assembly, sides: Sides, names: frozenset[str
                     f"`{function.name}` runs on the GPU, and cannot use the host's variable "
                     f"`{name}`. Pass it as an argument, or make it const or __device__",
                 )
+
+
+def _users_place(
+    assembly: Assembly, routine: Routine, at: int, known: Container[Place]
+) -> Place | None:
+    """Return the line that has led to this position, if it lies in one of our headers."""
+    to_visit, seen = [(routine, at)], {routine.symbol}
+    for inner, position in to_visit:
+        for start, place in reversed(inner.places):
+            if start <= position and place in known:
+                return place
+        for outer in assembly.routines.values():
+            for call in outer.calls:
+                if assembly.routine_of(call.symbol) is inner and outer.symbol not in seen:
+                    seen.add(outer.symbol)
+                    to_visit.append((outer, call.at))
+    return None
+
+
+def refuse_what_the_model_lacks(assembly: Assembly, own: int, known: Container[Place]) -> None:
+    """An inline function or a template that nothing uses is not in the assembly, and may stay."""
+    for routine in assembly.routines.values():
+        for at, need, capability in routine.needs:
+            if capability > own:
+                place = _users_place(assembly, routine, at, known)
+                raise _error(place, refusal(need, capability, own))
 
 
 def refuse_large_shared_memory(assembly: Assembly) -> None:

@@ -24,7 +24,6 @@ HEADERS = Path(__file__).parents[1] / "include"
 _NVCC_MACROS = ["-D__CUDACC__", "-D__NVCC__", "-D__CUDACC_VER_MAJOR__=12"]
 _NVCC_MACROS += ["-D__CUDACC_VER_MINOR__=8", "-D__CUDACC_VER_BUILD__=0"]
 _AS_NVCC = [*_NVCC_MACROS, "-include", "cuda_runtime.h", "-x", "c++"]
-_ARCHITECTURE = ["-include", "opbook/sim/architecture.h"]
 _USE_OF_PRELUDE = re.compile(r"^#pragma GCC pch_preprocess .*", re.MULTILINE)
 _MISSING_HEADER = re.compile(r"fatal error: '?([^\s':]+)'?:? (?:No such file|file not found)")
 
@@ -78,6 +77,10 @@ _CLANG_HOOKS = [
     "-fsanitize-coverage=bb,trace-pc,no-prune",
 ]
 _STRICT_ARRAYS = "-fstrict-flex-arrays=3"
+
+
+def header_files() -> list[Path]:
+    return sorted(file for file in HEADERS.rglob("*") if file.is_file())
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,12 @@ class Compilation:
         files = {self.folder / s.file for s in stretches(preprocessed) if not s.is_system}
         return any(b"__CUDA_ARCH__" in file.read_bytes() for file in files if file.is_file())
 
+    def _preprocess_for_device(self) -> str:
+        # As a flag, the macro would rule out a precompiled header.
+        with tempfile.NamedTemporaryFile("w", suffix=".h") as header:
+            print(f"#define __CUDA_ARCH__ {10 * self.traits.capability}", file=header, flush=True)
+            return self.run_preprocessor("-E", "-include", header.name)[0]
+
     def _translate(self, *options: str) -> tuple[Translation, list[str]]:
         text, empty = self.run_preprocessor("-E", *options)
         traits = self.traits
@@ -147,7 +156,7 @@ class Compilation:
                 return translate_host_code(text, traits.is_extension), empty
             return Translation(text, []), empty
         if self._mentions_architecture(text):
-            text = architectures.merge(text, self.run_preprocessor("-E", *_ARCHITECTURE)[0])
+            text = architectures.merge(text, self._preprocess_for_device())
         how = (traits.is_fast, self.is_linked, traits.is_standalone, traits.is_extension)
         return translate(text, *how), empty
 
@@ -211,6 +220,8 @@ class Compilation:
         traits = self.traits
         assembly = Assembly(output, self.folder, has_patterns=not traits.is_fast)
         sides = nvcc_rules.Sides(translation.functions, self.folder)
+        known = tables.user_lines(translation.text, self.folder)
+        nvcc_rules.refuse_what_the_model_lacks(assembly, traits.capability, known)
         if not traits.is_fast:  # where no call has been inlined
             nvcc_rules.refuse_calls_across(assembly, sides)
             nvcc_rules.refuse_host_variables(assembly, sides, translation.host_variables)
@@ -230,7 +241,6 @@ class Compilation:
         if traits.is_standalone:
             assembly.keep_own_copies()
 
-        known = tables.user_lines(translation.text, self.folder)
         if self.main and self.main.name != self.source.name:
             wrapper = resolved(self.folder, self.source)
             known = {place: text for place, text in known.items() if place[0] != wrapper}

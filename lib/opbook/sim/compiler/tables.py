@@ -46,6 +46,8 @@ class Traits:
     has_per_thread_streams: bool
     #: Whether it is part of a library that Python imports, and that may throw to it.
     is_extension: bool = False
+    #: Of the GPU that it is built for.
+    capability: int = 75
 
 
 def user_lines(preprocessed: str, folder: Path) -> dict[Place, str]:

@@ -6,10 +6,9 @@ What they become is in `include/opbook/sim/language.h`.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opbook.sim.compiler import expressions, launches, variables
+from opbook.sim.compiler import expressions, launches, ptx, variables
 from opbook.sim.compiler.outline import Declaration, declarations, device_bodies, name_of
 from opbook.sim.compiler.tokens import Tokens
-from opbook.sim.compiler.unsupported import refuse_in_device_code
 
 
 class Function(NamedTuple):
@@ -99,9 +98,11 @@ def translate(
     bodies = [range(d.body, d.last) for d in outline if d.body is not None]
     _erase_markers(tokens)
     for body in device_bodies(tokens, outline):
-        refuse_in_device_code(tokens, body)
         expressions.clamp_shifts(tokens, body)
-    unpacks |= any(word.startswith("cudaLaunchKernel") for word in tokens.words)
+        for index in body:
+            if tokens.word(index) in ("asm", "__asm", "__asm__"):
+                ptx.rewrite_asm(tokens, index)
+    unpacks |= any(word.startswith(("cudaLaunch", "cudaGraphAddKernel")) for word in tokens.words)
     launches.refuse_member_kernels(tokens, outline)
     for declaration in outline:
         if declaration.is_kernel:

@@ -8,42 +8,46 @@ import re
 from collections.abc import Iterable
 
 from opbook.sim.compiler.expressions import runtime_functions
-from opbook.sim.compiler.tokens import Tokens
+from opbook.sim.models import CAPABILITIES
 from opbook.toolchain import BuildError
 
 _TORCH = "PyTorch's C++ API in this kind of build. Use `%%cuda --torch` or cpp_extension"
-_TENSOR_CORES, _GROUPS = "tensor cores", "cooperative groups"
-_TEXTURES, _CLUSTERS = "textures, surfaces and their arrays", "thread block clusters"
+_TMA = "the tensor memory accelerator (TMA)"
+#: The compute capability that stands for "the simulator lacks it".
+NO_MODEL = 1000
+_TEXTURES, _CLUSTERS = "surfaces, and textures with layers, levels or three dimensions", "thread block clusters"
 
 # The first pattern that fits is used.
 _NAMES = {
-    r"nvcuda|wmma": _TENSOR_CORES,
-    r"cooperative_groups|cg|thread_(block|group)\w*|this_(grid|thread\w*)|tiled_partition"
-    r"|grid_group|coalesced_\w+|cudaLaunchCooperative\w+": _GROUPS,
+    r"\w*cluster_group|this_cluster|__cluster\w+|cuda\w*Cluster\w*": _CLUSTERS,
+    r"CUtensorMap\w*|cuTensorMap\w+": _TMA,
     r"AT_\w+|TORCH_\w+|PYBIND11_MODULE|C10_\w+|at|torch|c10": _TORCH,
-    r"cub": "CUB",
-    r"thrust": "Thrust",
-    r"cuda": "libcu++",
+    r"cub": "this part of CUB",
+    r"thrust": "this part of Thrust",
+    r"cuda": "this part of libcu++",
+    r"cooperative_groups|cg": "this part of cooperative groups",
+    r"nvcuda|wmma": "this part of wmma",
     r"cutlass|cute": "CUTLASS",
-    r"tex([123]D|Cubemap)\w*|texture|surf(ace|[123]D\w+)|cuda\w*(Texture|Surface|Array|Channel)\w*"
-    r"|cuda(Resource|AddressMode|FilterMode|ReadMode)\w+": _TEXTURES,
+    r"texture|cuda(Un)?[bB]indTexture\w*": "texture references, as CUDA does since version 12",
+    r"tex([123]D|Cubemap)\w*|surf(ace|[123]D\w+)|cuda\w*(Texture|Surface|Array)\w*": _TEXTURES,
     r"cudaGraphics\w+|cudaE?GL\w+": "sharing memory with graphics",
-    r"cudaGraph\w+|cuda\w*Capture\w*|cuda\w+NodeParams": "CUDA graphs",
+    r"cudaGraph\w+|cuda\w*Capture\w*|cuda\w+NodeParams": "this part of CUDA's graphs",
     r"cudaIpc\w+": "sharing memory between processes",
     r"cuda\w*Access(Policy|Property)\w*|cudaStream\w*Attr\w+": "control of the L2 cache",
-    r"__cluster_dims__|cuda\w*Cluster\w*": _CLUSTERS,
-    r"(?i:cublas)\w+": "cuBLAS",
-    r"(?i:curand)\w*": "cuRAND",
+    r"(?i:cublas)\w+": "this part of cuBLAS",
+    r"(?i:curand)\w*": "this part of cuRAND",
     r"(?i:cudnn)\w+": "cuDNN",
     r"(?i:cufft)\w+": "cuFFT",
     r"(?i:cusparse|cusolver|nccl|nvrtc|nvml|npp|nvjpeg)\w+": "this library of NVIDIA's",
     r"cu[A-Z]\w+|CU[a-z]\w+|CU_\w+|CUDA_(SUCCESS|ERROR_\w+)": "CUDA's driver API",
     r"__nv_fp[468]\w*": "floats of 8 bits and fewer",
-    r"__(ld|st)(c[agsv]|lu|wb|wt)": "loads and stores with cache hints",
-    r"__pipeline_\w+": "asynchronous copies to shared memory",
-    r"__reduce_\w+_sync": "warp reductions in one instruction",
     r"__shfl(_up|_down|_xor)?|__ballot|__any|__all": "warp functions without a mask, as every GPU "
     "since 2017 does: use the _sync ones",
+}
+_INSTRUCTIONS = {
+    r"^(wgmma|tcgen05)": "products by groups of warps (wgmma and its successors)",
+    r"bulk|tensormap": _TMA,
+    r"cluster|^mapa": _CLUSTERS,
 }
 #: Headers that NVIDIA or torch would provide.
 _HEADERS = re.compile(
@@ -52,12 +56,12 @@ _HEADERS = re.compile(
     r"|(device|math|texture|surface|common|driver|host|builtin|library|channel|vector|sm_\d+)_"
     r"\w*(functions|types|intrinsics|defines|config|descriptor))\.h(pp)?"
 )
-# So that `using namespace` and an alias are not yet a use.
-_NAMESPACES = {
-    "mma.h": "nvcuda::wmma",
-    "cooperative_groups": "cooperative_groups",
-    "thrust/": "thrust",
-    "cub/": "cub",
+#: What stands in for a header of a library that the simulator has. The first that fits is used.
+_LIBRARIES = {
+    r"cuda/std/(\w+)": "#if __has_include(<\\1>)\n#include <\\1>\n#endif\n#include <opbook/sim/libcudacxx.h>\n",
+    r"cuda/.*": "#include <opbook/sim/libcudacxx.h>\n",
+    r"cub/.*": "#include <cub/cub.cuh>\n",
+    r"thrust/.*": "#include <opbook/thrust/all.h>\n",
 }
 _FIRST_ERROR = re.compile(r"^(?P<where>.+?:\d+):\d+: error: (?P<text>.*)$", re.MULTILINE)
 _IS_ABOUT_A_NAME = re.compile(
@@ -76,19 +80,33 @@ def stand_in_for(header: str) -> str | None:
     """Return the text of a header that only NVIDIA or torch has, or None for any other."""
     if not _HEADERS.fullmatch(header) or ".." in header:
         return None
-    spaces = [space for start, space in _NAMESPACES.items() if header.startswith(start)]
-    return "".join(f"namespace {space} {{}}\n" for space in spaces)
+    matches = ((re.fullmatch(pattern, header), text) for pattern, text in _LIBRARIES.items())
+    return next((found.expand(text) for found, text in matches if found), "")
 
 
-def refuse_in_device_code(tokens: Tokens, body: range) -> None:
-    for index in body:
-        if tokens.word(index) in ("asm", "__asm", "__asm__"):
-            opening = (
-                tokens.words.index("(", index) if "(" in tokens.words[index : index + 3] else 0
-            )
-            if tokens.word(opening + 1) != '""':  # which only stops the optimizer
-                token = tokens[index]
-                raise _lacks(f"{token.file}:{token.line}", token.text, "inline PTX")
+def needs(capability: int, instruction: str) -> str:
+    """Return a statement that does what `OPBOOK_NEEDS` does, for an instruction of PTX."""
+    note = f".set opbook_needs_PTX{instruction.encode().hex()}, {capability}"
+    return f'__asm__ volatile("{note}"); ' if capability else ""
+
+
+def refusal(need: str, capability: int, own: int) -> str:
+    """Put into words what a GPU of capability `own` lacks. `need` is as the assembly names it."""
+    name = bytes.fromhex(need[3:]).decode() if need.startswith("PTX") else need
+    if capability == NO_MODEL:
+        instruction, _, operand = name.partition(" ")
+        what = f"this instruction of PTX{f' with the operand `{operand}`' * bool(operand)}"
+        for pattern, feature in _INSTRUCTIONS.items():
+            what = feature if re.search(pattern, instruction) else what
+        return f"`{instruction}`: the simulator lacks {what}."
+    fitting = [model for model, known in CAPABILITIES.items() if known >= capability]
+    [model] = [model for model, known in CAPABILITIES.items() if known == own]
+    return (
+        f"`{name.replace('_for_', '` for `')}` needs compute capability {capability / 10}, which "
+        f"the {model} lacks. The {' and '.join(fitting)} {'have' if fitting[1:] else 'has'} it. "
+        f"Choose one with `--gpu {fitting[0]}`, for `opbook run` or `%%cuda`, or give its name to "
+        "`simulate_gpu` or `load_cuda`."
+    )
 
 
 def explain(
@@ -108,11 +126,12 @@ def explain(
     for name in [*quoted, *on_line]:
         for pattern, feature in _NAMES.items():
             if re.fullmatch(pattern, name) and not (has_torch and feature == _TORCH):
-                return _lacks(where, name, feature)
+                is_member = feature.startswith("this part") and name in quoted
+                return _lacks(where, quoted[0] if is_member else name, feature)
     known = {name.lower() for name in runtime_functions()}
     for name in quoted[:1]:
         if re.fullmatch(r"cuda[A-Z]\w+|__\w+|nvtx\w+", name) and name.lower() not in known:
             return _lacks(where, name, "this name. If CUDA lacks it too, check its spelling")
-    if headers := ", ".join(empty_headers):
+    if headers := ", ".join(name for name in empty_headers if not stand_in_for(name)):
         return BuildError(f"{error}\nThe simulator lacks all that is in {headers}.")
     return error

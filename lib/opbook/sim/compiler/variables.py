@@ -77,7 +77,10 @@ def rewrite_shared(tokens: Tokens, marker: int, is_fast: bool, is_in_function: b
         elif is_dynamic:
             added = f'static {dynamic} const bool {own}_named = {SIM}name_dynamic<{own}>("{name}");'
         elif is_fast:
-            added = f"alignas(128) static thread_local {own} {name};"
+            added = (
+                f"alignas(128) static thread_local {own} {name}; static thread_local bool "
+                f"{own}_noted = {SIM}opbook_note_shared(__builtin_addressof({name}), sizeof({own}));"
+            )
         else:
             added = (
                 f"static void* {own}_at; "

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "blocks.h"
+#include "copies.h"
 #include "devices.h"
 #include "heap.h"
 
@@ -187,6 +188,7 @@ OPBOOK_COLD inline void note_first_use(Array& array, Caller caller) {
   }
   if (array.space != Space::shared) return;
   array.unwritten.reset(array.bytes);
+  array.awaited.clear();
   shared_in_launch.push_back(&array);
   if (&array == here.block->dynamic_shared) return;
   const size_t fixed = launch.static_shared_bytes += array.bytes;
@@ -275,20 +277,21 @@ __attribute__((noinline)) inline void check_device_access(uintptr_t address, siz
   const bool is_own_site = site.returns_to == caller.returns_to && site.array == found;
   const uint64_t line_bits =
       is_own_site && site.line_bits ? site.line_bits : stamp_bits_of(line_of(caller));
-  if (launch.is_traced) {
+  if (launch.is_counted) {
     traffic.log_access(array, offset, size, kind, caller,
                        lines_by_id[line_bits >> Stamp::kLineShift]);
   }
 
+  const bool takes_copies = !array.awaited.empty();
+  if (takes_copies && meets_pending_copy(array, offset, size, kind, caller)) return;
+
   const size_t granule = array.history.granule;
-  check_races({array, offset, size, kind, caller, launch_clock},
-              {uint64_t{ordering.now} << 32 | line_bits |
-               static_cast<uint64_t>(kind) << Stamp::kKindShift | here.thread->number});
+  check_races({array, offset, size, kind, caller, launch_clock}, stamp_of(kind, line_bits));
   if (array.history.granule != granule) {
     sites.clear();
   } else if (kind == Kind::read && is_own_site && site.line_bits && size == granule) {
     UsualRead& usual = sites.usual_read(caller);
-    if (!usual.returns_to && !launch.is_traced) usual = usual_read_at(site);
+    if (!usual.returns_to && !launch.is_counted && !takes_copies) usual = usual_read_at(site);
   }
 
   if (needs_a_value(kind, purpose) && array.is_unwritten(offset, size)) {
@@ -335,17 +338,6 @@ __attribute__((noinline)) inline void check_read(const void* pointer, size_t siz
   check_access(pointer, size, Kind::read, caller);
 }
 
-// After a copy's bytes have moved.
-inline void carry_unwritten(const void* to, const void* from, size_t size) {
-  const auto target = reinterpret_cast<uintptr_t>(to), source = reinterpret_cast<uintptr_t>(from);
-  Array* written = memory.spans(target) ? array_holding(target, size) : nullptr;
-  if (!written) return;
-  const Array* read = memory.spans(source) ? array_holding(source, size) : nullptr;
-  written->unwritten.copy(written->bytes, target - written->start(),
-                          read ? &read->unwritten : nullptr, read ? source - read->start() : 0,
-                          size);
-}
-
 // Atomics
 
 template <class Word>
@@ -381,7 +373,8 @@ void opbook_begin_atomic(const void* address, size_t bytes, Kind kind, void* old
 bool opbook_end_atomic(void* address, size_t bytes, void* old, const void* updated) {
   const bool is_done = bytes == 4   ? swap_if_unchanged<uint32_t>(address, old, updated)
                        : bytes == 8 ? swap_if_unchanged<uint64_t>(address, old, updated)
-                                    : swap_if_unchanged<uint16_t>(address, old, updated);
+                       : bytes == 2 ? swap_if_unchanged<uint16_t>(address, old, updated)
+ : swap_if_unchanged<uint8_t>(address, old, updated);
   if (!is_done && !launch.is_fast) ordering.atomic(*here.thread);  // it has read anew
   return is_done;
 }

@@ -89,6 +89,7 @@ struct Array : ArrayFacts {
   Unwritten unwritten;
   History history;
   std::vector<Transfer> transfers;
+  std::vector<uint32_t> awaited;  // for each byte, the line of an asynchronous copy to it
   Time last_used = 0;     // by a kernel or a transfer
   Time last_changed = 0;  // by a kernel
   uint32_t number_in_launch = 0;

@@ -14,7 +14,7 @@ void run_threads() {
     threadIdx = thread.index;
     here.thread = nullptr;  // until it enters the kernel, it is copying the host's arguments
     try {
-      launch.body(launch.arguments);
+      launch.body(launch.arguments.data());
     } catch (...) {
       Finding("unsupported").says("a kernel throws an exception, which CUDA does not allow").stop();
     }
@@ -50,11 +50,20 @@ OPBOOK_COLD inline void report_barrier(std::span<Thread> threads, const Thread& 
   }
 }
 
-// No thread can run. Lets some go on, and returns false if the block is done.
+inline void release_barrier(Block& block) {
+  block.votes = {std::exchange(block.yes_votes, 0),
+                 static_cast<int>(launch.threads_per_block - block.exited)};
+  for (Thread& thread : std::span(block.threads, launch.threads_per_block)) {
+    if (!thread.has_exited()) block.ready.push(thread);
+  }
+  ++block.barriers_passed;
+}
+
+// No thread can run. Lets some go on, and returns false if the block is done or waits for the grid.
 inline bool unblock(Block& block) {
   const std::span threads(block.threads, launch.threads_per_block);
   const bool is_done = block.exited == threads.size();
-  if (is_done && launch.is_traced) traffic.end_phase();
+  if (is_done && launch.is_counted) traffic.end_phase();
   if (is_done) return false;
 
   for (size_t first = 0; first < threads.size(); first += kWarp) {
@@ -72,6 +81,14 @@ inline bool unblock(Block& block) {
   }
   if (!block.ready.is_empty()) return true;
 
+  if (block.waits_for_arrivals) {
+    // Nobody is left to arrive. One of those that wait is woken, to report that.
+    block.ready.push(*std::find_if(threads.begin(), threads.end(), [](const Thread& thread) {
+      return thread.state == Thread::State::at_arrivals;
+    }));
+    return true;
+  }
+
   if (!launch.is_fast) {
     const Thread* waiting = threads.data();
     while (waiting->has_exited()) ++waiting;
@@ -81,16 +98,11 @@ inline bool unblock(Block& block) {
                 (thread.state == Thread::State::at_barrier && thread.path == waiting->path);
     }
     if (!is_met) report_barrier(threads, *waiting);
-    if (launch.is_traced) traffic.end_phase();
+    if (launch.is_counted) traffic.log_barrier(line_of(waiting->caller, waiting)), traffic.end_phase();
     ordering.pass_barrier();
   }
-  block.votes = {std::exchange(block.yes_votes, 0),
-                 static_cast<int>(threads.size() - block.exited)};
-  for (Thread& thread : threads) {
-    if (!thread.has_exited()) block.ready.push(thread);
-  }
-  ++block.barriers_passed;
-  return true;
+  if (!block.waits_for_grid) release_barrier(block);
+  return !block.waits_for_grid;
 }
 
 // Readies this system thread, and a block's room, for the launch.
@@ -98,6 +110,7 @@ inline void join_launch(Block& block) {
   here.block = &block;
   gridDim = launch.config.grid, blockDim = launch.config.block;
   block.dynamic_shared->bytes = launch.config.shared_bytes;
+  block.windows.clear();
   uint3 index = {};
   for (uint32_t number = 0; number < launch.threads_per_block; ++number) {
     block.threads[number].number = number, block.threads[number].index = index;
@@ -106,21 +119,24 @@ inline void join_launch(Block& block) {
   }
 }
 
-inline void run_block(uint64_t number) {
-  Block& block = *here.block;
-  blockIdx = index_of(block.number = number, launch.config.grid);
-  block.started = block.exited = block.stacks_in_use = block.barriers_passed = block.yes_votes = 0;
-  block.has_stalled = false;
-  block.ready.clear();
-  for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) {
-    const uint32_t lanes = launch.threads_per_block - first;
-    block.warps[first / kWarp] = {lanes < kWarp ? ~0u << lanes : 0, 0};
-  }
+inline void continue_block(Block& block) {
   const Stack own = here.stack;
   do {
     pass_turn(&block.scheduler);
     here.stack = own, here.thread = nullptr;
   } while (!launch.is_over && unblock(block));
+}
+
+inline void run_block(uint64_t number) {
+  Block& block = *here.block;
+  static_cast<Progress&>(block) = {number};
+  blockIdx = index_of(number, launch.config.grid);
+  block.ready.clear();
+  for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) {
+    const uint32_t lanes = launch.threads_per_block - first;
+    block.warps[first / kWarp] = {lanes < kWarp ? ~0u << lanes : 0, 0};
+  }
+  continue_block(block);
 }
 
 inline Block* new_block() {
@@ -189,6 +205,8 @@ long long opbook_clock() {
   say_times_are_simulated();
   return thread.cycles += 100 + std::min<int64_t>(thread.cycles / 64, 1 << 24);
 }
+
+unsigned opbook_multiprocessor() { return here.block->number % model.multiprocessors; }
 
 OPBOOK_EXPORT bool opbook_is_on_device() { return here.thread; }
 

@@ -112,9 +112,8 @@ OPBOOK_EXPORT char* opbook_demangle(const char* name) { return abi::__cxa_demang
 OPBOOK_EXPORT void opbook_begin(Entry entry, const Settings* settings) {
   const Unit* unit = unit_of({reinterpret_cast<uintptr_t>(entry) + 1});
   call = {.number = call.number + 1, .unit = unit, .settings = *settings};
-  model.multiprocessors = settings->multiprocessors;
-  model.shared_bytes_per_sm = model.max_shared_bytes =
-      std::min<size_t>(settings->max_shared_bytes, kMaxSharedBytes);
+  model = model_of(unit->capability);
+  if (settings->multiprocessors) model.multiprocessors = settings->multiprocessors;
   pace.next_check = 0, pace.progress_at = pace.steps;
   runaway.reset();
   worker.entry = entry;
@@ -169,6 +168,7 @@ OPBOOK_EXPORT void opbook_end(Outcome* outcome) {
   }
   heap.end_call(!worker.has_returned);
   call.unit = nullptr;
+  model = process_model ? *process_model : kModels[0];
   call.is_overdue = false;
 
   static Text findings;

@@ -41,7 +41,7 @@ struct Kernel {
   const void* address;
   uintptr_t begin, end;
   int64_t max_threads, shared_bytes;
-  void (*unpack)(const void* kernel, void** arguments);  // for cudaLaunchKernel
+  const size_t* (*unpack)(const void* kernel, const struct Argument*);  // for cudaLaunchKernel
 };
 
 struct Table {
@@ -50,7 +50,7 @@ struct Table {
     uintptr_t address;
     int64_t line;
   };
-  int64_t is_cuda, is_fast, is_standalone, has_per_thread_streams, is_extension,
+  int64_t is_cuda, is_fast, is_standalone, has_per_thread_streams, is_extension, capability,
       hooks_see_all_memory;
   const Line* lines;
   const Row *rows, *end_of_rows;

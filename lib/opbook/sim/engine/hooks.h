@@ -8,7 +8,7 @@ namespace opbook::sim {
 
 __attribute__((noinline)) inline void unusual_step(uintptr_t room, Caller caller) {
   if (room < Stack::kSpareBytes) Finding("stack-overflow").at(caller).stop(cudaErrorIllegalAddress);
-  if (here.thread && launch.is_traced) traffic.log_step(caller);
+  if (here.thread && launch.is_counted) traffic.log_step(caller);
   if (pace.steps >= pace.next_check) check_progress(caller);
 }
 
@@ -33,6 +33,7 @@ OPBOOK_HOT void take_turn(const void* address, Caller caller) {
   let_others_run();
 }
 OPBOOK_EXPORT void opbook_hook_take_turn(const void* address) { take_turn(address, OPBOOK_CALLER); }
+void opbook_take_turn(const void* address) { take_turn(address, OPBOOK_CALLER); }
 
 #define OPBOOK_SIZED_HOOKS(size)                                                       \
   OPBOOK_EXPORT void opbook_hook_read##size(const void* address) {                     \

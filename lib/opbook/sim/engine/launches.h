@@ -2,6 +2,7 @@
 #pragma once
 
 #include "audits.h"
+#include "grids.h"
 #include "listening.h"
 #include "watcher.h"
 
@@ -59,6 +60,13 @@ inline void check_resources(const Kernel& kernel) {
     refuse(cudaErrorInvalidValue,
            "with its static arrays the block needs %llu bytes of shared memory, and may have %llu",
            fixed + dynamic, launch.allowed_shared_bytes);
+  } else if (launch.config.is_cooperative) {
+    const uint64_t resident =
+        model.multiprocessors * model.resident_blocks(launch.threads_per_block, fixed + dynamic);
+    if (launch.blocks <= resident) return;
+    refuse(cudaErrorCooperativeLaunchTooLarge,
+           "a cooperative launch's blocks must all run at once. It has %llu, and %llu fit",
+           launch.blocks, resident);
   }
 }
 
@@ -88,14 +96,21 @@ OPBOOK_COLD inline void accept(const char* name, const char* parameters, const D
     if (caller.returns_to > kernel.begin && caller.returns_to <= kernel.end)
       check_resources(kernel);
   }
+  if (unit->capability > model.capability) {
+    refuse(cudaErrorNoKernelImageForDevice,
+           "it was built for compute capability %llu.%llu, and this GPU has %llu.%llu. Build it "
+           "again, or choose its GPU with --gpu",
+           unit->capability / 10, unit->capability % 10, model.capability / 10,
+           model.capability % 10);
+  }
   if (!launch.is_over) audit.note_kernel(caller.returns_to);
   if (launch.is_over || audit.skips()) abandon_launch();
   launch.unit = unit;
   if (unit->is_fast && launch.is_traced) {
     Finding("limit").says("a fast build cannot be traced. Build it again with checks").stop();
   }
-  if ((launch.is_fast = unit->is_fast)) return pool.open();
-  check_size();
+  if (!(launch.is_fast = unit->is_fast)) return check_size();
+  if (!launch.config.is_cooperative) pool.open();
 }
 
 void opbook_enter_kernel(const char* name, const char* parameters, const DynamicView* view) {
@@ -127,21 +142,44 @@ inline void begin_checks(Stream& stream) {
   launch_clock = streams.catch_up(stream);
   oldest_unordered = std::min(ordering.launch_began, streams.first_unordered(launch_clock));
   sites.clear();
+  waiting_blocks.clear();
   shared_in_launch.clear();
   second_write.reset();
+  copies.drop_all();
   if (launch.is_traced && launch.is_for_listener) traffic.begin_call();
   if (launch.is_traced) traffic.begin_launch();
   pace.next_check = 0,
   pace.resumed_at = pace.steps;  // so that threads take the same turns each time
 }
 
-inline void run_checked_block(uint64_t number) {
+// Starts a block, or goes on with one that has waited.
+inline void run_checked_block(uint64_t number, WaitingBlock* waited = nullptr) {
   pool.next_block.store(number + 1, std::memory_order_relaxed);
-  ordering.begin_block();
-  pace.progress_at = pace.steps;
+  ordering.begin_block(number);
   for (Array* array : shared_in_launch) array->unwritten.reset(array->bytes);
-  run_block(number);
-  if (launch.is_traced) traffic.end_block();
+  Block& block = *here.block;
+  if (waited) {
+    waited->put_back(block), continue_block(block);
+  } else {
+    pace.progress_at = pace.steps;
+    run_block(number);
+  }
+  if (launch.is_counted) traffic.end_block();
+  if (block.waits_for_grid && !launch.is_over) waiting_blocks.emplace_back(block);
+  copies.drop_all();
+}
+
+inline void pass_grid_barriers() {
+  while (!waiting_blocks.empty() && !launch.is_over) {
+    static auto& passing = *new std::vector<WaitingBlock>;
+    passing = std::exchange(waiting_blocks, {});
+    launch.blocks_at_barrier = passing.size();
+    ordering.pass_grid_barrier();
+    for (WaitingBlock& block : passing) {
+      if (!launch.is_over) run_checked_block(block.number(), &block);
+    }
+    passing.clear();
+  }
 }
 
 // The host's memory means nothing to a GPU, and a __device__ variable's name nothing to the host.
@@ -170,10 +208,39 @@ inline void check_stream(const Stream& stream) {
       .report();
 }
 
+inline cudaError_t run_launch(const Request&, const Settings&, const Config&,
+                              void (*body)(const Argument*), std::span<const Argument>);
+
+// Those of the graph that is being launched.
+inline const Settings* graph_settings;
+
+inline cudaError_t capture_launch(Stream& stream) {
+  if (launch.arguments.back().bytes) {
+    Finding("unsupported")
+        .at(launch.caller)
+        .says("captures a launch that has a variable for its kernel, or in braces among its "
+              "arguments, which the simulator lacks a way to keep")
+        .stop();
+  }
+  struct alignas(64) Chunk {
+    char bytes[64];
+  };
+  std::vector<std::vector<Chunk>> kept;
+  for (const Argument& argument : launch.arguments) {
+    kept.emplace_back(argument.bytes / sizeof(Chunk) + 1);
+    std::memcpy(kept.back().data(), argument.address, argument.bytes);
+  }
+  return stream.record([kept, arguments = std::vector(launch.arguments.begin(), launch.arguments.end()),
+                        config = launch.config, body = launch.body](const Request& request, cudaStream_t lane) mutable {
+    for (size_t index = 0; index + 1 < kept.size(); ++index) arguments[index].address = kept[index].data();
+    config.stream = lane;
+    return run_launch(request, *graph_settings, config, body, arguments);
+  });
+}
+
 inline cudaError_t run_launch(const Request& request, const Settings& settings,
-                              const Config& config, void (*body)(const void*),
-                              const void* arguments,
-                              std::span<const volatile void* const> pointers) {
+                              const Config& config, void (*body)(const Argument*),
+                              std::span<const Argument> arguments) {
   OPBOOK_TRY(sticky_error);
   OPBOOK_STREAM(stream, config.stream);
   if (stream->device != here.device) {
@@ -189,17 +256,18 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
             .threads_per_block = block.x * block.y * block.z,
             .body = body,
             .arguments = arguments,
-            .pointers = pointers,
             .caller = request.caller,
             .line = line_of(request.caller),
             .settings = &settings,
             .device = here.device,
             .is_traced = settings.is_traced != 0,
+            .is_counted = settings.is_traced != 0,
             .is_for_listener = is_watched && is_for_listener()};
   check_shape(grid, block);
   if (launch.is_over) return launch.refusal;
-  for (size_t index = 0; index < pointers.size(); ++index)
-    check_argument(pointers[index], index + 1);
+  for (size_t index = 0; index < arguments.size(); ++index)
+    check_argument(arguments[index].pointer, index + 1);
+  if (stream->capture) return capture_launch(*stream);
   check_stream(*stream);
 
   const Interruptible interruptible(launch.is_for_listener);
@@ -209,12 +277,13 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
   join_launch(first_block());
   // The first block finds out which kernel this is, and so whether it is fast.
   run_checked_block(0);
-  if (launch.is_fast) {
+  if (launch.is_fast && !config.is_cooperative) {
     pool.work(), pool.close();
   } else {
     for (uint64_t number = 1; number < launch.blocks && !launch.is_over; ++number) {
       run_checked_block(number);
     }
+    pass_grid_barriers();
   }
   if (launch.is_traced && !launch.is_over) {
     traffic.end_launch();
@@ -230,11 +299,10 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
   return launch.refusal;
 }
 
-void opbook_launch(const Config& config, void (*body)(const void*), const void* arguments,
-                   const volatile void* const* pointers, int count) {
+void opbook_launch(const Config& config, void (*body)(const Argument*), const Argument* arguments, int count) {
   const Settings settings = settings_of_launch(OPBOOK_CALLER);
   const Request request("a launch", OPBOOK_CALLER);
-  run_launch(request, settings, config, body, arguments, {pointers, pointers + count});
+  run_launch(request, settings, config, body, {arguments, arguments + count + 1});
   opbook_discard_result();
 }
 

@@ -49,6 +49,10 @@ void opbook_trap() {
   std::abort();
 }
 
+void opbook_lacks(const char* feature) {
+  Finding("unsupported").at(OPBOOK_CALLER).says("uses %s, which the simulator lacks", feature).stop();
+}
+
 OPBOOK_EXPORT void opbook_hook_abort() {
   stop_if_checked(OPBOOK_CALLER, "calls abort");
   std::abort();

@@ -172,4 +172,15 @@ inline Array* array_holding(uintptr_t address, size_t size) {
   return nullptr;
 }
 
+// After a copy's bytes have moved.
+inline void carry_unwritten(const void* to, const void* from, size_t size) {
+  const auto target = reinterpret_cast<uintptr_t>(to), source = reinterpret_cast<uintptr_t>(from);
+  Array* written = memory.spans(target) ? array_holding(target, size) : nullptr;
+  if (!written) return;
+  const Array* read = memory.spans(source) ? array_holding(source, size) : nullptr;
+  written->unwritten.copy(written->bytes, target - written->start(),
+                          read ? &read->unwritten : nullptr, read ? source - read->start() : 0,
+                          size);
+}
+
 }  // namespace opbook::sim

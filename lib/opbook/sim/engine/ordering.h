@@ -8,21 +8,24 @@ namespace opbook::sim {
 
 class Ordering {
  public:
-  Time now = 0, launch_began = 0, block_began = 0, barrier = 0;
+  Time now = 0, launch_began = 0, grid_barrier = 0, block_began = 0, barrier = 0;
 
   Time tick() {
     if (++now == 0) Finding("limit").says("the launch synchronizes more than 2^31 times").stop();
     return now;
   }
 
-  void begin_launch() {
-    launch_began = tick();
+  void begin_launch() { pass_grid_barrier(), launch_began = now; }
+
+  // All blocks then begin again, in their order.
+  void pass_grid_barrier() {
+    grid_barrier = tick();
     blocks_began_.clear();
     fenced_threads_.clear();
     fenced_blocks_.clear();
   }
 
-  void begin_block() { blocks_began_.push_back(block_began = barrier = tick()); }
+  void begin_block(size_t number) { blocks_began_.resize(number + 1, block_began = barrier = tick()); }
 
   // The thread that left this stamp in the current launch, counted over the grid.
   int64_t thread_of(Stamp stamp) const {
@@ -73,6 +76,11 @@ class Ordering {
     if (last_fence_ > launch_began) known_[thread.number].atomic = last_atomic_ = tick();
   }
 
+  // For a wait at a barrier of arrivals, each of which is a fence.
+  void pick_up(const Thread& thread, Time completed_at) {
+    raise_to(known_[thread.number].atomic, completed_at);
+  }
+
   // Whether `thread` can rely on an access of this launch. The atomic that announces a fence comes
   // after it, and is published along with it.
   bool follows(const Thread& thread, Stamp earlier) const {
@@ -81,6 +89,7 @@ class Ordering {
     const Time time = earlier.time();
     const bool was_atomic = earlier.kind() > Kind::write;
     const bool is_in_block = time >= block_began;
+    if (time < grid_barrier) return true;
     if (is_in_block) {
       if (number == thread.number || time < barrier) return true;
       if (number / kWarp == thread.number / kWarp && time < own.lanes[number % kWarp]) return true;

@@ -41,6 +41,10 @@ inline const bool has_memory = [] {
                       .max_steps = from_environment("OPBOOK_MOST_STEPS", int64_t{1} << 31),
                       .goes_on = true};
   devices.count = std::min<int64_t>(from_environment("OPBOOK_GPUS", 1), kMaxDevices);
+  const char* wanted = std::getenv("OPBOOK_GPU");
+  for (const Model& known : kModels) {
+    if (wanted && !std::strcmp(wanted, known.short_name)) model = *(process_model = &known);
+  }
   std::atexit(end_program);
   return memory.create();
 }();
@@ -69,6 +73,7 @@ OPBOOK_EXPORT void opbook_register(const Table& table) {
   has_checked_code |= !table.is_fast;
   static bool has_started = false;
   if (!table.is_standalone) return;
+  if (!process_model && table.capability > model.capability) model = model_of(table.capability);
   if (!std::exchange(has_started, true)) start_program();
 
   static bool has_said = false;

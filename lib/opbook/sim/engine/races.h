@@ -26,6 +26,11 @@ inline uint64_t stamp_bits_of(const Line* line) {
   return line ? line->id << Stamp::kLineShift : 0;
 }
 
+inline Stamp stamp_of(Kind kind, uint64_t line_bits) {
+  const uint64_t kind_bits = static_cast<uint64_t>(kind) << Stamp::kKindShift;
+  return {uint64_t{ordering.now} << 32 | line_bits | kind_bits | here.thread->number};
+}
+
 // Older stamps count as empty, so nothing has to be cleared between blocks or launches.
 inline Time oldest_stamp(const Array& array) {
   return array.space == Space::shared ? ordering.block_began : oldest_unordered;
@@ -164,7 +169,7 @@ OPBOOK_HOT bool note_usual_read(Stamp& first, Stamp& second, const Array& array,
     if (has_farther || !apart) return true;
     replaced = &second;
   } else if (array.space != Space::shared && time < ordering.block_began) {
-    if (time >= ordering.launch_began) replaced = &second;
+    if (time >= ordering.grid_barrier) replaced = &second;
     if (time < ordering.launch_began) pace.progress_at = pace.steps;
   }
   replaced->bits = uint64_t{ordering.now} << 32 | line_bits | thread;

@@ -106,7 +106,8 @@ OPBOOK_HOT Thread& device_thread(const char* what, Caller caller) {
 __attribute__((noinline)) inline void check_progress(Caller caller) {
   constexpr uint64_t kStepsBetweenChecks = 4096, kStepsInATurn = 16384;
   const Settings& settings = here.block ? *launch.settings : call.settings;
-  pace.next_check = settings.is_traced ? 0 : pace.steps + kStepsBetweenChecks;
+  const bool logs_steps = here.block ? launch.is_counted : settings.is_traced;
+  pace.next_check = logs_steps ? 0 : pace.steps + kStepsBetweenChecks;
   if (second_write && here.block) judge_second_write();
   if (call.is_cancelled && is_in_call(caller)) abandon_call();
   // The last steps before the limit are watched one by one.

@@ -20,6 +20,7 @@ struct alignas(64) Thread {
   enum class State : uint8_t {
     ready,
     at_barrier,
+    at_arrivals,
     in_collective,
     stalled,   // at a read of shared memory that nothing has written
     returned,  // by a `return` in the kernel, which takes it out of later barriers
@@ -69,18 +70,24 @@ struct Warp {
   uint32_t gone, waiting;  // masks of lanes
 };
 
-// The room to run one block at a time.
-struct Block {
+// How far one block has come.
+struct Progress {
   uint64_t number = 0;  // in the grid
   uint32_t started = 0, exited = 0, stacks_in_use = 0, barriers_passed = 0;
+  int yes_votes = 0, waits_for_arrivals = 0;
+  bool has_stalled = false, waits_for_grid = false;
+  Warp warps[kMaxThreads / kWarp] = {};
+  Arrivals numbered[kNumberedBarriers] = {};
+};
+
+// The room to run one block at a time.
+struct Block : Progress {
   void* scheduler = nullptr;  // where the system thread waits while no thread can run
   Thread* starting = nullptr;
   Votes votes = {};  // of the barrier that was passed last
-  int yes_votes = 0;
-  bool has_stalled = false;
   Array* dynamic_shared = nullptr;
+  std::vector<uintptr_t> windows;  // see shared_memory.h
   Queue ready;
-  Warp warps[kMaxThreads / kWarp] = {};
   Thread threads[kMaxThreads] = {};
   Stack stacks[kMaxThreads] = {};
 };
@@ -109,7 +116,7 @@ inline OPBOOK_THREAD_LOCAL Here here;
 struct Settings {
   int64_t max_threads, max_bytes, max_steps, max_printed_bytes;
   int64_t goes_on, is_traced, max_traced_threads, max_accesses;
-  int64_t multiprocessors, max_shared_bytes;
+  int64_t multiprocessors;
 };
 
 struct Launch {
@@ -117,14 +124,15 @@ struct Launch {
   Config config{{}, {}};
   uint64_t blocks = 0;
   uint32_t threads_per_block = 0;
-  void (*body)(const void*) = nullptr;
-  const void* arguments = nullptr;
-  std::span<const volatile void* const> pointers = {};  // among its arguments
+  void (*body)(const Argument*) = nullptr;
+  std::span<const Argument> arguments = {};
   Caller caller = {};
   const Line* line = nullptr;
   const Settings* settings = nullptr;
   int device = 0;
-  bool is_traced = false, has_host_pointer = false, is_for_listener = false;
+  // Its requests are counted if it is traced or profiled.
+  bool is_traced = false, is_counted = false;
+  bool has_host_pointer = false, is_for_listener = false;
 
   // Known once the first thread has entered the kernel.
   const Unit* unit = nullptr;
@@ -132,6 +140,7 @@ struct Launch {
   const char* parameters = "";  // their names, each with a 0 behind it
   size_t static_shared_bytes = 0, allowed_shared_bytes = 0, storage_bytes = 0;
   bool is_fast = false;
+  uint64_t blocks_at_barrier = 0;  // of the grid's latest
   cudaError_t refusal = cudaSuccess;
   volatile bool is_over = false;  // refused, or ended by a fault
 };
@@ -221,8 +230,8 @@ inline uint64_t path_to(Caller caller) {
 // A tensor goes by the name of the first parameter that points into it.
 inline const char* name_of_storage(const Array& array) {
   const char* name = launch.parameters;
-  for (size_t index = 0; here.block && *name && index < launch.pointers.size(); ++index) {
-    if (memory.beside(reinterpret_cast<uintptr_t>(launch.pointers[index])) == &array) return name;
+  for (size_t index = 0; here.block && *name && index < launch.arguments.size(); ++index) {
+    if (memory.beside(reinterpret_cast<uintptr_t>(launch.arguments[index].pointer)) == &array) return name;
     name += std::strlen(name) + 1;
   }
   return "tensor";

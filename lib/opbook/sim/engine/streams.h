@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "captures.h"
 #include "ordering.h"
 
 namespace opbook::sim {
@@ -43,7 +44,7 @@ struct Operation {
 
 }  // namespace opbook::sim
 
-struct CUstream_st {
+struct CUstream_st : opbook::sim::Capturing {
   int number, device = 0, priority = 0;
   unsigned flags = 0;
   bool is_live = false, is_legacy = false;
@@ -67,8 +68,8 @@ class Streams {
   Stream& create(int device, unsigned flags, int priority = 0) {
     auto is_free = [](const Stream* stream) { return !stream->is_live && stream->pending.empty(); };
     auto slot = std::find_if(all_.begin(), all_.end(), is_free);
-    if (slot == all_.end()) slot = all_.insert(slot, new Stream{static_cast<int>(all_.size())});
-    **slot = {(*slot)->number, device, priority, flags, true};
+    if (slot == all_.end()) slot = all_.insert(slot, new Stream{{}, static_cast<int>(all_.size())});
+    **slot = {{}, (*slot)->number, device, priority, flags, true};
     are_several = all_.size() > 1;
     return **slot;
   }
@@ -156,6 +157,11 @@ class Streams {
       if (operation && operation->began <= time) return operation;
     }
     return nullptr;
+  }
+
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    for (Stream* stream : all_) visit(*stream);
   }
 
   void destroy_all_of(int device) {

@@ -55,6 +55,8 @@ class Traffic {
     }
   }
 
+  void log_barrier(const Line*) {}
+
   // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, and any other struct in pieces.
   __attribute__((noinline)) void log_access(Array& array, size_t offset, size_t size, Kind kind,
                                             Caller caller, const Line* line) {

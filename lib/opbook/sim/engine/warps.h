@@ -1,6 +1,7 @@
 // Shuffles, votes and __syncwarp: the lanes in a mask wait for each other, and then trade values.
 #pragma once
 
+#include "matrices.h"
 #include "scheduler.h"
 #include "traffic.h"
 
@@ -10,7 +11,7 @@ inline const char* name_of(Collective what) {
   constexpr const char* kNames[] = {"__syncwarp",       "__shfl_sync",     "__shfl_up_sync",
                                     "__shfl_down_sync", "__shfl_xor_sync", "__ballot_sync",
                                     "__any_sync",       "__all_sync",      "__match_any_sync",
-                                    "__match_all_sync", "__activemask"};
+                                    "__match_all_sync", "__activemask", "a __reduce function", "a matrix load or store", "a matrix load", "a matrix store", "a matrix product"};
   return kNames[static_cast<int>(what)];
 }
 
@@ -63,8 +64,10 @@ class Lanes {
     if (!waiting_) return;
     const Thread& thread = lanes_[__builtin_ctz(waiting_)];
     const uint32_t present = partners_of(thread);
+    if (thread.collective >= Collective::meet) return finish(thread.collective, present, 0, false);
     const Thread& other = lanes_[__builtin_ctz(thread.mask & ~gone_ & ~present)];
     char doing[100] = "waits at __syncthreads";
+    if (other.state == Thread::State::at_arrivals) std::strcpy(doing, "waits at a barrier");
     if (other.state == Thread::State::in_collective) {
       std::snprintf(doing, sizeof doing, "calls %s with mask 0x%08x", name_of(other.collective),
                     other.mask);
@@ -93,7 +96,8 @@ class Lanes {
 
   uint32_t partners_of(const Thread& thread) const {
     return select(thread.mask & waiting_, [&](const Thread& other) {
-      return other.mask == thread.mask && other.collective == thread.collective;
+      return other.mask == thread.mask && other.collective == thread.collective &&
+ (thread.collective < Collective::meet || other.path == thread.path);
     });
   }
 
@@ -109,6 +113,11 @@ class Lanes {
     if (what == Collective::syncwarp) {
       const uint32_t first = lanes_->number, count = launch.threads_per_block - first;
       if (!launch.is_fast) ordering.sync_warp(first, count < kWarp ? mask & ~(~0u << count) : mask);
+    } else if (what >= Collective::meet) {
+      finish_as_a_warp(what, present);
+    } else if (what == Collective::reduce) {
+      const int64_t result = reduce(present);
+      for_each(present, [=](Thread& lane) { lane.value = result; });
     } else if (what <= Collective::shuffle_xor) {
       for_each(present, [&](const Thread& lane) {
         if (present >> lane.source_lane & 1) {
@@ -122,8 +131,32 @@ class Lanes {
       for_each(present, [&](const Thread& lane) { results[lane.lane()] = vote(lane, present); });
       for_each(present, [&](Thread& lane) { lane.value = results[lane.lane()]; });
     }
-    if (launch.is_traced) traffic.log_collective(what, lanes_->number, present);
+    if (launch.is_counted) traffic.log_collective(what, lanes_->number, present);
     release(present);
+  }
+
+  // Each lane is told which lanes have come to it with the same value. A GPU runs such an
+  // instruction for the whole warp at once, so one that uses memory orders the lanes' accesses.
+  void finish_as_a_warp(Collective what, uint32_t present) {
+    const uint64_t first = lanes_[__builtin_ctz(present)].value;
+    const uint32_t agreeing = select(present, [=](auto& lane) { return lane.value == first; });
+    for_each(present, [=](Thread& lane) { lane.mask = present, lane.value = agreeing; });
+    if (~present) return;
+    if (what == Collective::multiply) return multiply(lanes_);
+    if (what != Collective::meet) move_tiles(lanes_, what == Collective::load_tiles);
+    if (!launch.is_fast) ordering.sync_warp(lanes_->number, present);
+  }
+
+  int64_t reduce(uint32_t present) const {
+    const Thread& first = lanes_[__builtin_ctz(present)];
+    int64_t result = first.value;
+    for_each(present & (present - 1), [&](const Thread& lane) {
+      const int64_t value = lane.value;
+      const int64_t by[] = {result + value, std::min(result, value), std::max(result, value),
+                            result & value, result | value,          result ^ value};
+      result = by[first.source_lane];
+    });
+    return result;
   }
 
   uint32_t vote(const Thread& thread, uint32_t present) const {
@@ -182,6 +215,54 @@ uint64_t opbook_vote(Collective what, unsigned mask, uint64_t value) {
   thread.value = value;
   Lanes(thread).join(thread, caller);
   return thread.value;
+}
+
+int64_t opbook_reduce(Reduction how, unsigned mask, int64_t value) {
+  const Caller caller = OPBOOK_CALLER;
+  Thread& thread = lane_in(Collective::reduce, mask, caller);
+  thread.value = value, thread.source_lane = static_cast<int>(how);
+  Lanes(thread).join(thread, caller);
+  return thread.value;
+}
+
+inline void join_whole_warp(Collective what, const void* part, uint64_t matrix, Caller caller) {
+  Thread& thread = lane_in(what, ~0u, caller);
+  thread.given = part, thread.value = matrix, thread.path = launch.is_fast ? 0 : path_to(caller);
+  Lanes(thread).join(thread, caller);
+  if (~thread.mask) {
+    Finding("mask")
+        .at(caller)
+        .says("comes to %s, which needs all 32 lanes of its warp, and lane %d does not come",
+              name_of(what), __builtin_ctz(~thread.mask))
+        .stop(cudaErrorIllegalInstruction);
+  }
+  if (!(thread.value >> thread.lane() & 1)) {
+    Finding("mask")
+        .at(caller)
+        .says("gives wmma another address or stride than lane 0 does. The lanes of a warp share "
+              "one matrix")
+        .stop(cudaErrorIllegalInstruction);
+  }
+}
+
+void opbook_as_a_warp(Collective what, const void* part) {
+  join_whole_warp(what, part, 0, OPBOOK_CALLER);
+}
+
+void opbook_meet_at_matrix(const void* first, size_t stride_bytes) {
+  const Caller caller = OPBOOK_CALLER;
+  const auto address = reinterpret_cast<uintptr_t>(first);
+  join_whole_warp(Collective::meet, nullptr, address ^ stride_bytes << 47, caller);
+  if (launch.is_fast || (address % 32 == 0 && stride_bytes % 16 == 0)) return;
+  Finding finding("misaligned");
+  if (stride_bytes % 16) {
+    finding.says("gives wmma a stride of %zu bytes, which must be a multiple of 16", stride_bytes);
+  } else {
+    finding.says("gives wmma a matrix that starts %zu bytes past a multiple of 32", address % 32);
+  }
+  // No instruction of today's GPUs needs more than 16.
+  if ((address | stride_bytes) % 16) finding.at(caller).stop(cudaErrorMisalignedAddress);
+  finding.at(caller).as_warning().report();
 }
 
 void opbook_shuffle(Collective what, unsigned mask, const void* given, void* received, size_t bytes,

@@ -20,7 +20,9 @@
 #define __builtin_align__(bytes) __align__(bytes)
 
 extern "C++" {
+#include <opbook/sim/graphs.h>
 #include <opbook/sim/overloads.h>
+#include <opbook/sim/textures.h>
 #include <opbook/sim/vectors.h>
 #if __has_include(<opbook/more_runtime.h>)
 #include <opbook/more_runtime.h>
@@ -39,6 +41,8 @@ extern "C++" {
 #include <opbook/sim/arithmetic.h>
 #include <opbook/sim/cooperation.h>
 #include <opbook/sim/narrow.h>  // before the user's macros can reach it
+#include <opbook/sim/ptx.h>
+#include <opbook/sim/spaces.h>
 #else
 #define __global__
 #define __device__

@@ -2,28 +2,15 @@
 // includes this if it can find it.
 #pragma once
 
-// No stream is ever being captured into a graph.
-
-using cudaGraph_t = struct CUgraph_st*;
 using cudaUserObject_t = struct CUuserObject_st*;
-enum cudaStreamCaptureStatus {
-  cudaStreamCaptureStatusNone,
-  cudaStreamCaptureStatusActive,
-  cudaStreamCaptureStatusInvalidated,
-};
-enum cudaStreamCaptureMode {
-  cudaStreamCaptureModeGlobal,
-  cudaStreamCaptureModeThreadLocal,
-  cudaStreamCaptureModeRelaxed,
-};
 constexpr unsigned cudaEventRecordExternal = 1, cudaEventWaitExternal = 1;
 constexpr unsigned cudaUserObjectNoDestructorSync = 1, cudaGraphUserObjectMove = 1;
 
-template <class... Results>
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, Results...) {
-  return *status = cudaStreamCaptureStatusNone, cudaSuccess;
+template <class... Edges>
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph, decltype(nullptr), Edges...) {
+  return cudaStreamGetCaptureInfo(stream, status, id, graph);
 }
-#define cudaStreamIsCapturing cudaStreamGetCaptureInfo
 #define cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo
 inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode*) {
   return cudaSuccess;

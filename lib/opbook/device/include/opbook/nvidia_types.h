@@ -3,10 +3,7 @@
 
 #include <cuda_runtime.h>
 
-using cublasHandle_t = struct cublasContext*;
-using cublasLtHandle_t = struct cublasLtContext*;
 using cusparseHandle_t = struct cusparseContext*;
 using cusolverDnHandle_t = struct cusolverDnContext*;
-enum cublasStatus_t {};
 enum cusparseStatus_t {};
 enum cusolverStatus_t {};

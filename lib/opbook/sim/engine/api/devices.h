@@ -36,6 +36,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   std::strcpy(properties->name, model.name);
   properties->uuid.bytes[0] = device + 1;
   properties->totalGlobalMem = model.memory_bytes;
+  properties->maxTexture1D = properties->maxTexture2D[0] = 1 << 17;
+  properties->maxTexture2D[1] = 1 << 16, properties->maxTexture1DLinear = 1 << 28;
 #define OPBOOK_FILL(attribute, number, member, value) properties->member = value;
   OPBOOK_PROPERTIES(OPBOOK_FILL)
   return cudaSuccess;
@@ -128,6 +130,7 @@ cudaError_t cudaDeviceGetCacheConfig(cudaFuncCache* cache) {
 
 cudaError_t cudaDeviceSynchronize() {
   const Request request(__func__, OPBOOK_CALLER);
+  OPBOOK_TRY(request.check_no_capture(true));
   streams.wait_for_device(here.device);
   return sticky_error;
 }

@@ -14,7 +14,10 @@ void opbook_attach_framework(const Framework* attached) {
   pthread_atfork([] { held = new GpuLock; }, release, release);
 }
 
-void opbook_set_device_count(int count) { devices.count = count; }
+OPBOOK_EXPORT void opbook_set_devices(int count, int capability) {
+  devices.count = count;
+  model = *(process_model = &model_of(capability));
+}
 
 void* opbook_allocate_storage(Storage storage, bool is_written) {
   const GpuLock lock;

@@ -9,24 +9,46 @@ namespace opbook::sim {
   const Kernel* const name = kernel_at(address); \
   if (!name) return request.fail(cudaErrorInvalidDeviceFunction, "its function is no kernel")
 
+inline cudaError_t launch_by_address(const char* function, Caller caller, const void* address,
+                                     const Config& config, void** arguments) {
+  const Settings settings = settings_of_launch(caller);
+  const Request request(function, caller);
+  OPBOOK_TRY(sticky_error);
+  OPBOOK_KERNEL(kernel, address);
+  if (!kernel->unpack) {
+    Finding("unsupported")
+        .at(caller)
+        .says("calls %s, and the simulator lacks the parameters of that kernel", function)
+        .stop();
+  }
+  static auto& passed = *new std::vector<Argument>;
+  passed.clear();
+  for (const size_t* bytes = kernel->unpack(nullptr, nullptr); *bytes; ++bytes) {
+    passed.push_back({arguments[passed.size()], *bytes});
+  }
+  passed.push_back({kernel, 0});
+  const auto body = [](const Argument* all) {
+    const auto* called = static_cast<const Kernel*>(launch.arguments.back().address);
+    called->unpack(called->address, all);
+  };
+  return run_launch(request, settings, config, body, passed);
+}
+
 }  // namespace opbook::sim
 
 inline namespace opbook_cudart {
 
 cudaError_t cudaLaunchKernel(const void* address, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-  const Settings settings = settings_of_launch(OPBOOK_CALLER);
-  OPBOOK_REQUEST;
-  OPBOOK_KERNEL(kernel, address);
-  if (!kernel->unpack) {
-    Finding("unsupported")
-        .at(request.caller)
-        .says("calls cudaLaunchKernel, and the simulator lacks the parameters of that kernel")
-        .stop();
-  }
-  const auto call = [&] { kernel->unpack(address, arguments); };
-  const auto body = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
-  return run_launch(request, settings, {grid, block, shared_bytes, stream}, body, &call, {});
+  const Config config(grid, block, shared_bytes, stream);
+  return launch_by_address(__func__, OPBOOK_CALLER, address, config, arguments);
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void* address, dim3 grid, dim3 block,
+                                        void** arguments, size_t shared_bytes, cudaStream_t stream) {
+  Config config(grid, block, shared_bytes, stream);
+  config.is_cooperative = true;
+  return launch_by_address(__func__, OPBOOK_CALLER, address, config, arguments);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* address) {
@@ -67,11 +89,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   OPBOOK_TRY(request.check_result(blocks));
   OPBOOK_KERNEL(kernel, address);
   if (threads <= 0) return request.fail(cudaErrorInvalidValue, "the block has %d threads", threads);
-  auto rounded_up = [](size_t value, size_t unit) { return (value + unit - 1) / unit * unit; };
-  const size_t bytes = rounded_up(kernel->shared_bytes + shared_bytes, 256);
-  const size_t by_threads = model.threads_per_sm / rounded_up(threads, kWarp);
-  const size_t by_bytes = model.shared_bytes_per_sm / std::max<size_t>(bytes, 1);
-  *blocks = std::min<size_t>({by_threads, by_bytes, static_cast<size_t>(model.blocks_per_sm)});
+  *blocks = model.resident_blocks(threads, kernel->shared_bytes + shared_bytes);
   if (threads > kernel->max_threads) *blocks = 0;
   return cudaSuccess;
 }

@@ -8,6 +8,7 @@ namespace opbook::sim {
 inline cudaError_t allocate_for(const Request& request, void** data, size_t bytes, Home home,
                                 size_t element) {
   OPBOOK_TRY(request.check_result(data));
+  OPBOOK_TRY(request.check_no_capture());
   // The pointer itself may lie in a GPU's memory, as a member of a struct that was copied there.
   const Array* holder = memory.beside(reinterpret_cast<uintptr_t>(data));
   if (holder) check_access(data, sizeof *data, Kind::write, request.caller);
@@ -41,6 +42,7 @@ inline cudaError_t find_to_free(const Request& request, void* data, bool is_pinn
 inline cudaError_t free_for(const Request& request, void* data, bool is_pinned) {
   if (!data) return cudaSuccess;
   Array* array;
+  OPBOOK_TRY(request.check_no_capture());
   OPBOOK_TRY(find_to_free(request, data, is_pinned, array));
   streams.wait_for_device(is_pinned ? -1 : array->device);
   return release(*array, line_of(request.caller)), cudaSuccess;

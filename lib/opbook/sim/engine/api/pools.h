@@ -10,10 +10,19 @@ inline cudaMemPool_t default_pool(int device) {
   return &devices[device].pool;
 }
 
+inline void check_not_a_node(const Request& request, const Stream& stream) {
+  if (!stream.capture) return;
+  Finding("unsupported")
+      .at(request.caller)
+      .says("captures %s, and the simulator lacks graphs that own memory", request.function)
+      .stop();
+}
+
 // To other streams, allocating in a stream is like writing there, and so is freeing.
 inline cudaError_t allocate_in_order(const Request& request, void** data, size_t bytes,
                                      cudaMemPool_t pool, Stream& stream, size_t element) {
   if (!pool) return request.fail(cudaErrorInvalidValue, "its pool is null");
+  check_not_a_node(request, stream);
   const int device = std::exchange(here.device, pool->device);
   const cudaError_t failure = allocate_for(request, data, bytes, Home::device, element);
   here.device = device;
@@ -48,6 +57,7 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t handle) {
   OPBOOK_REQUEST;
   OPBOOK_STREAM(stream, handle);
   if (!data) return cudaSuccess;
+  check_not_a_node(request, *stream);
   Array* array;
   OPBOOK_TRY(find_to_free(request, data, false, array));
   const Clock& clock = streams.catch_up(*stream);

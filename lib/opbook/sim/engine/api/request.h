@@ -47,6 +47,21 @@ class Request {
     return result ? cudaSuccess : fail(cudaErrorInvalidValue, "the pointer for its result is null");
   }
 
+  // For a call that waits for a stream or an event.
+  cudaError_t check_uncaptured(const Capturing& awaited) const {
+    if (!awaited.capture) return cudaSuccess;
+    awaited.capture->is_spoiled = true;
+    return fail(cudaErrorStreamCaptureUnsupported, "it cannot be captured into a graph");
+  }
+
+  // For a call that may wait for every stream. A relaxed capture puts up with those that need not.
+  cudaError_t check_no_capture(bool always_waits = false) const {
+    for (Capture* capture : captures) {
+      if (always_waits || !capture->is_relaxed) return check_uncaptured({capture});
+    }
+    return cudaSuccess;
+  }
+
   // Null if the handle is no stream's, which has then been reported.
   Stream* stream(cudaStream_t handle) const {
     const Unit* unit = handle ? nullptr : unit_of(caller);
@@ -55,7 +70,15 @@ class Request {
       if (!streams.has(own)) own = &streams.create(here.device, cudaStreamDefault);
       return own;
     }
-    if (!handle || handle == cudaStreamLegacy) return &streams.legacy(here.device);
+    if (!handle || handle == cudaStreamLegacy) {
+      for (Capture* capture : captures) {
+        if (capture->origin->flags & cudaStreamNonBlocking) continue;
+        capture->is_spoiled = true;
+        fail(cudaErrorStreamCaptureImplicit, "it uses the default stream while another is being captured. Give it that stream");
+        return nullptr;
+      }
+      return &streams.legacy(here.device);
+    }
     if (streams.has(handle)) return handle;
     fail(cudaErrorInvalidResourceHandle, "its stream was never created, or has been destroyed");
     return nullptr;
@@ -86,7 +109,7 @@ class Request {
 
 #define OPBOOK_STREAM(name, handle)            \
   Stream* const name = request.stream(handle); \
-  if (!name) return cudaErrorInvalidResourceHandle
+  if (!name) return here.last_error
 
 void opbook_discard_result() {
   if (!std::exchange(here.has_just_failed, false)) return;

@@ -6,7 +6,7 @@
 
 #include "request.h"
 
-struct CUevent_st {
+struct CUevent_st : opbook::sim::Capturing {
   int device;
   unsigned flags;
   bool is_recorded = false;
@@ -78,6 +78,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const Request request(__func__, OPBOOK_CALLER);
   OPBOOK_STREAM(stream, handle);
+  OPBOOK_TRY(request.check_uncaptured(*stream));
   streams.wait_for(streams.catch_up(*stream));
   return sticky_error;
 }
@@ -86,6 +87,12 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   OPBOOK_REQUEST;
   OPBOOK_STREAM(stream, handle);
   OPBOOK_TRY(check_event(request, event));
+  if (event->capture && !stream->is_legacy && (!stream->capture || stream->capture == event->capture)) {
+    stream->capture = event->capture;
+    stream->frontier.insert(event->frontier.begin(), event->frontier.end());
+    return cudaSuccess;
+  }
+  OPBOOK_TRY(request.check_uncaptured(*event));
   return stream->clock.merge(event->clock), cudaSuccess;
 }
 
@@ -95,6 +102,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void*
   {
     OPBOOK_REQUEST;
     OPBOOK_STREAM(stream, handle);
+    if (stream->capture) {
+      return stream->record([=](const Request&, cudaStream_t lane) { return cudaLaunchHostFunc(lane, function, data); });
+    }
     streams.wait_for(streams.catch_up(*stream));
   }
   return function(data), cudaSuccess;
@@ -105,6 +115,7 @@ cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallback_t call
   {
     const Request request(__func__, OPBOOK_CALLER);
     OPBOOK_STREAM(stream, handle);
+    OPBOOK_TRY(request.check_uncaptured(*stream));
     streams.wait_for(streams.catch_up(*stream));
   }
   return callback(handle, sticky_error, data), cudaSuccess;
@@ -114,7 +125,7 @@ cudaError_t cudaEventCreate(cudaEvent_t* event, unsigned flags) {
   OPBOOK_REQUEST;
   OPBOOK_TRY(request.check_result(event));
   if (flags > 7) return request.fail(cudaErrorInvalidValue, "%u is no flag", flags);
-  return events.insert(*event = new CUevent_st{here.device, flags}), cudaSuccess;
+  return events.insert(*event = new CUevent_st{{}, here.device, flags}), cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -133,6 +144,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
                         "the event is device %d's, and the stream %d's", event->device,
                         stream->device);
   }
+  static_cast<Capturing&>(*event) = *stream;
   event->is_recorded = true;
   event->clock = streams.catch_up(*stream);
   event->moment = std::chrono::steady_clock::now();
@@ -142,6 +154,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   OPBOOK_REQUEST;
   OPBOOK_TRY(check_event(request, event));
+  OPBOOK_TRY(request.check_uncaptured(*event));
   return streams.wait_for(event->clock), cudaSuccess;
 }
 

@@ -10,10 +10,11 @@ struct End {
   char* data;
   size_t pitch;
   Kind kind;
+  size_t count, width;  // of its rows
   Array* array = nullptr;  // null for the host's pageable memory
 
-  End(const void* data, size_t pitch, Kind kind)
-      : data(static_cast<char*>(const_cast<void*>(data))), pitch(pitch), kind(kind) {}
+  End(const void* data, size_t pitch, Kind kind, size_t count, size_t width)
+      : data(static_cast<char*>(const_cast<void*>(data))), pitch(pitch), kind(kind), count(count), width(width) {}
 
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(data); }
   const char* role() const { return kind == Kind::read ? "source" : "destination"; }
@@ -22,8 +23,8 @@ struct End {
 
 enum class Side { host, device, either };
 
-inline const char* kind_of(std::initializer_list<End> ends) {
-  const bool leaves = ends.begin()->is_on_device(), arrives = ends.end()[-1].is_on_device();
+inline const char* kind_of(const std::vector<End>& ends) {
+  const bool leaves = ends.front().is_on_device(), arrives = ends.back().is_on_device();
   return leaves == arrives ? "in place" : arrives ? "to device" : "to host";
 }
 
@@ -50,14 +51,14 @@ struct Rows {
 
   // Finds the end's array, and checks that it is where the caller has said.
   cudaError_t locate(End& end, Side side) const {
-    if (count > 1 && width > end.pitch) {
+    if (end.count > 1 && end.width > end.pitch) {
       return request.fail(cudaErrorInvalidPitchValue,
                           "its rows of %zu bytes are wider than the "
                           "%s's pitch of %zu",
-                          width, end.role(), end.pitch);
+                          end.width, end.role(), end.pitch);
     }
     if (!end.data) return request.fail(cudaErrorInvalidValue, "its %s is null", end.role());
-    const size_t bytes = (count - 1) * end.pitch + width;
+    const size_t bytes = (end.count - 1) * end.pitch + end.width;
     end.array = array_holding(end.address(), bytes);
     if (!end.array && memory.spans(end.address())) {
       Finding finding = stray(end.address(), 0, end.kind, request.caller);
@@ -87,15 +88,15 @@ struct Rows {
   }
 
   // Orders the transfer among other work. `waits` says whether the host waits for its end.
-  cudaError_t enqueue(std::initializer_list<End> ends, bool waits) const {
+  cudaError_t enqueue(const std::vector<End>& ends, bool waits) const {
     OPBOOK_STREAM(queue, stream);
     const Clock& clock = streams.catch_up(*queue);
     for (const End& end : ends) {
       if (!end.array) continue;
       if (end.array->origin == Origin::variable) devices.show_variables_of(here.device);
-      for (size_t row = 0; row < count; ++row) {
+      for (size_t row = 0; row < end.count; ++row) {
         const size_t offset = end.address() - end.array->start() + row * end.pitch;
-        Use{*end.array, offset, width, end.kind, request.caller, clock, request.function}.check();
+        Use{*end.array, offset, end.width, end.kind, request.caller, clock, request.function}.check();
       }
     }
     const Time time = ordering.tick();
@@ -103,8 +104,7 @@ struct Rows {
     if (waits) return streams.wait_for(queue->clock), cudaSuccess;
     for (const End& end : ends) {
       if (!end.array) continue;
-      remember(*end.array, {end.address() - end.array->start(), width, std::max(end.pitch, width),
-                            count, end.kind, time, queue->number});
+      remember(*end.array, {end.address() - end.array->start(), end.width, std::max(end.pitch, end.width), end.count, end.kind, time, queue->number});
     }
     return cudaSuccess;
   }
@@ -118,9 +118,14 @@ struct Rows {
     auto side = [=](int bit) {
       return kind == cudaMemcpyDefault ? Side::either : kind & bit ? Side::device : Side::host;
     };
-    End to(target, to_pitch, Kind::write), from(source, from_pitch, Kind::read);
+    End to(target, to_pitch, Kind::write, count, width), from(source, from_pitch, Kind::read, count, width);
     OPBOOK_TRY(locate(to, side(cudaMemcpyHostToDevice)));
     OPBOOK_TRY(locate(from, side(cudaMemcpyDeviceToHost)));
+    if (Stream* queue = is_async ? request.stream(stream) : nullptr; queue && queue->capture) {
+      return queue->record([=, width = width, count = count, takes_symbol = takes_symbol](const Request& replay, cudaStream_t lane) {
+        return Rows{replay, width, count, lane, true, takes_symbol}.copy(target, to_pitch, source, from_pitch, kind);
+      });
+    }
     // Even an asynchronous copy waits if it goes to pageable memory. Even a plain one does not, if
     // it stays on the GPU.
     const bool waits = is_async ? !to.array : !to.is_on_device() || !from.is_on_device();
@@ -134,8 +139,13 @@ struct Rows {
 
   cudaError_t fill(void* target, size_t pitch, int byte) const {
     if (!width || !count) return cudaSuccess;
-    End to(target, pitch, Kind::write);
+    End to(target, pitch, Kind::write, count, width);
     OPBOOK_TRY(locate(to, Side::device));
+    if (Stream* queue = is_async ? request.stream(stream) : nullptr; queue && queue->capture) {
+      return queue->record([=, width = width, count = count](const Request& replay, cudaStream_t lane) {
+        return Rows{replay, width, count, lane, true}.fill(target, pitch, byte);
+      });
+    }
     OPBOOK_TRY(enqueue({to}, !is_async && !to.is_on_device()));
     for (size_t row = 0; row < count; ++row, to.data += pitch) {
       std::memset(to.data, byte, width);
@@ -147,6 +157,7 @@ struct Rows {
 
 inline cudaError_t copy_box(const Request& request, const cudaMemcpy3DParms& box,
                             cudaStream_t stream, bool is_async) {
+  if (box.srcArray || box.dstArray) opbook_lacks("cudaMemcpy3D with a texture's array");
   auto slice = [](cudaPitchedPtr of, cudaPos at, size_t z) {
     return static_cast<char*>(of.ptr) + ((at.z + z) * of.ysize + at.y) * of.pitch + at.x;
   };

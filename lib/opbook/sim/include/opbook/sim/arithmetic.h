@@ -46,11 +46,6 @@ inline double __hiloint2double(int high, int low) {
   return __longlong_as_double(opbook::sim::math::joined(low, high));
 }
 
-template <class Value>
-Value __ldg(const Value* address) {
-  return *address;
-}
-
 #define OPBOOK_MIN_MAX(lesser, greater, T)            \
   inline T lesser(T a, T b) { return b < a ? b : a; } \
   inline T greater(T a, T b) { return b > a ? b : a; }

@@ -30,6 +30,20 @@ T shuffle(Collective what, unsigned mask, T value, int argument, int width) {
   return __builtin_bit_cast(T, received);
 }
 
+// For the libraries, which shuffle any plain type.
+template <class T>
+T shuffle_object(Collective what, unsigned mask, T value, int argument, int width) {
+  T received = value;
+  __builtin_memset(static_cast<void*>(&received), 0xff, sizeof(T));
+  opbook_shuffle(what, mask, &value, &received, sizeof(T), argument, width);
+  return received;
+}
+
+inline unsigned thread_in_block() {
+  return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+inline unsigned lane_in_warp() { return thread_in_block() % kWarp; }
+
 template <class T, class Update>
 T atomically(T* address, Kind kind, Update update) {
   T old, updated;
@@ -93,6 +107,21 @@ unsigned __match_all_sync(unsigned mask, T value, int* all_match) {
   *all_match = matching != 0;
   return matching;
 }
+
+#define OPBOOK_REDUCE(name, how, T)                                        \
+  inline T name(unsigned mask, T value) {                                  \
+    OPBOOK_NEEDS(80, name);                                                \
+    return opbook_reduce(opbook::sim::Reduction::how, mask, value);        \
+  }
+OPBOOK_REDUCE(__reduce_add_sync, add, int)
+OPBOOK_REDUCE(__reduce_min_sync, min, int)
+OPBOOK_REDUCE(__reduce_max_sync, max, int)
+OPBOOK_REDUCE(__reduce_add_sync, add, unsigned)
+OPBOOK_REDUCE(__reduce_min_sync, min, unsigned)
+OPBOOK_REDUCE(__reduce_max_sync, max, unsigned)
+OPBOOK_REDUCE(__reduce_and_sync, bit_and, unsigned)
+OPBOOK_REDUCE(__reduce_or_sync, bit_or, unsigned)
+OPBOOK_REDUCE(__reduce_xor_sync, bit_xor, unsigned)
 
 #define OPBOOK_SHUFFLE(name, what)                                                          \
   template <class T, class Wide = opbook::sim::Promoted<T>>                                 \

@@ -45,7 +45,7 @@
   ROW(cudaDevAttrConcurrentManagedAccess, 89, concurrentManagedAccess, 1) \
   ROW(cudaDevAttrComputePreemptionSupported, 90, computePreemptionSupported, 1) \
   ROW(cudaDevAttrCanUseHostPointerForRegisteredMem, 91, canUseHostPointerForRegisteredMem, 1) \
-  ROW(cudaDevAttrCooperativeLaunch, 95, cooperativeLaunch, 0) \
+  ROW(cudaDevAttrCooperativeLaunch, 95, cooperativeLaunch, 1) \
   ROW(cudaDevAttrCooperativeMultiDeviceLaunch, 96, cooperativeMultiDeviceLaunch, 0) \
   ROW(cudaDevAttrHostRegisterSupported, 99, hostRegisterSupported, 1) \
   ROW(cudaDevAttrPageableMemoryAccessUsesHostPageTables, 100, pageableMemoryAccessUsesHostPageTables, 0) \
@@ -64,7 +64,7 @@
   ROW(cudaDevAttrTexturePitchAlignment, 51, texturePitchAlignment, 32) \
   ROW(cudaDevAttrMaxSharedMemoryPerMultiprocessor, 81, sharedMemPerMultiprocessor, model.shared_bytes_per_sm) \
   ROW(cudaDevAttrMaxSharedMemoryPerBlockOptin, 97, sharedMemPerBlockOptin, model.max_shared_bytes) \
-  ROW(cudaDevAttrReservedSharedMemoryPerBlock, 111, reservedSharedMemPerBlock, 0)
+  ROW(cudaDevAttrReservedSharedMemoryPerBlock, 111, reservedSharedMemPerBlock, model.reserved_shared_bytes())
 
 #define OPBOOK_AXIS_PROPERTIES(ROW) \
   ROW(cudaDevAttrMaxBlockDimX, 2, maxThreadsDim[0], kMaxThreads) \
@@ -94,7 +94,7 @@ struct cudaDeviceProp {
   int maxThreadsDim[3], maxGridSize[3];
   OPBOOK_INT_PROPERTIES(OPBOOK_INT_MEMBER)
   OPBOOK_SIZE_PROPERTIES(OPBOOK_SIZE_MEMBER)
-  // All 0, since the simulator has no textures.
+  // Those of surfaces, of layers and of three dimensions are 0, since the simulator lacks them.
   size_t surfaceAlignment;
   int maxTexture1D, maxTexture1DLinear, maxTexture2D[2], maxTexture3D[3];
   int maxTexture1DLayered[2], maxTexture2DLayered[3];

@@ -28,7 +28,6 @@ struct Touch {
 #pragma GCC visibility push(default)
 extern "C" {
 void opbook_attach_framework(const Framework* framework);
-void opbook_set_device_count(int count);
 
 // Null if there is no room. A kernel may not read it until it is written, unless `is_written`.
 void* opbook_allocate_storage(Storage storage, bool is_written);

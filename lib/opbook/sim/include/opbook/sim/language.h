@@ -22,6 +22,9 @@
 #define __OPBOOK_OUT_OF_LINE __attribute__((__noipa__))
 #endif
 
+// For a function that older GPUs lack. nvcc_rules.py refuses code that uses it on one of those.
+#define OPBOOK_NEEDS(capability, name) __asm__ volatile(".set opbook_needs_" #name ", " #capability)
+
 // The engine changes them when another thread runs, so to one thread they are constants.
 extern "C" {
 #define OPBOOK_BUILTIN __attribute__((visibility("default"), tls_model("initial-exec")))
@@ -99,21 +102,25 @@ const volatile void* pointer_in(const T& argument) {
 template <class T, class Plain = std::decay_t<T>>
 using Passed = std::conditional_t<std::is_trivially_copyable_v<Plain>, Plain, T&>;
 
-template <class Kernel, class... Arguments>
+template <class Kernel, class... Arguments, size_t... index>
 __attribute__((noinline)) void launch_passed(const Kernel& kernel, const Config& config,
-                                             Arguments... arguments) {
+                                             std::index_sequence<index...>, Arguments... arguments) {
   static_assert((0 + ... + sizeof(Arguments)) <= kMaxParameterBytes,
                 "a kernel's arguments are limited to 32,764 bytes");
-  const volatile void* pointers[] = {pointer_in(arguments)..., nullptr};
-  const auto call = [&] { kernel(arguments...); };
-  const auto body = [](const void* erased) { (*static_cast<decltype(call)*>(erased))(); };
-  opbook_launch(config, body, &call, pointers, sizeof...(Arguments));
+  const Argument passed[] = {
+      {(const void*)__builtin_addressof(arguments), sizeof arguments, pointer_in(arguments)}...,
+      {&kernel, std::is_empty_v<Kernel> ? 0 : sizeof kernel, nullptr}};
+  const auto body = [](const Argument* all) {
+    (*static_cast<const Kernel*>(all[sizeof...(index)].address))(
+        *(std::remove_reference_t<Arguments>*)all[index].address...);
+  };
+  opbook_launch(config, body, passed, sizeof...(Arguments));
 }
 
 // The arguments are evaluated once, on the host, and each thread gets copies.
 template <class Kernel, class... Arguments>
 void launch(const Kernel& kernel, const Config& config, Arguments&&... arguments) {
-  launch_passed<Kernel, Passed<Arguments>...>(kernel, config, arguments...);
+  launch_passed<Kernel, Passed<Arguments>...>(kernel, config, std::index_sequence_for<Arguments...>{}, arguments...);
 }
 
 // For cudaLaunchKernel, which has only addresses. A kernel's call of this is removed from the
@@ -123,12 +130,15 @@ struct Unpacker;
 template <class... Parameters>
 struct Unpacker<void(Parameters...)> {
   template <size_t... index>
-  static void spread(void* kernel, void** slots, std::index_sequence<index...>) {
+  static void spread(void* kernel, const Argument* all, std::index_sequence<index...>) {
     reinterpret_cast<void (*)(Parameters...)>(kernel)(
-        *static_cast<std::remove_reference_t<Parameters>*>(slots[index])...);
+        *(std::remove_reference_t<Parameters>*)all[index].address...);
   }
-  __OPBOOK_OUT_OF_LINE static void opbook_unpack(void* kernel, void** slots) {
-    spread(kernel, slots, std::index_sequence_for<Parameters...>{});
+  // Without a kernel, it only returns the parameters' sizes, with a 0 behind them.
+  __OPBOOK_OUT_OF_LINE static const size_t* opbook_unpack(void* kernel, const Argument* all) {
+    static constexpr size_t sizes[] = {sizeof(Parameters)..., 0};
+    if (kernel) spread(kernel, all, std::index_sequence_for<Parameters...>{});
+    return sizes;
   }
 };
 

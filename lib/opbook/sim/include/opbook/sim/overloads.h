@@ -108,12 +108,24 @@ cudaError_t cudaLaunchKernel(T* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
   return cudaLaunchKernel((const void*)kernel, grid, block, arguments, shared_bytes, stream);
 }
+template <class T>
+cudaError_t cudaLaunchCooperativeKernel(T* kernel, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
+  return cudaLaunchCooperativeKernel((const void*)kernel, grid, block, arguments, shared_bytes, stream);
+}
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments&&... arguments) {
+  auto* launch = opbook_cudart::cudaLaunchKernel;
+  for (unsigned index = 0; index < config->numAttrs; ++index) {
+    const cudaLaunchAttribute& given = config->attrs[index];
+    if (given.id == cudaLaunchAttributeCooperative && given.val.cooperative) {
+      launch = opbook_cudart::cudaLaunchCooperativeKernel;
+    }
+  }
   return [&](Parameters... converted) {
     void* slots[] = {(void*)&converted..., nullptr};
-    return cudaLaunchKernel(kernel, config->gridDim, config->blockDim, slots,
+    return launch((const void*)kernel, config->gridDim, config->blockDim, slots,
                             config->dynamicSmemBytes, config->stream);
   }(static_cast<Arguments&&>(arguments)...);
 }
@@ -181,9 +193,10 @@ cudaError_t cudaOccupancyAvailableDynamicSMemPerBlock(size_t* bytes, Kernel kern
   cudaFuncAttributes attributes;
   if (cudaError_t error = cudaFuncGetAttributes(&attributes, (const void*)kernel)) return error;
   if (blocks <= 0) return cudaErrorInvalidValue;
-  int all = 0;
+  int all = 0, reserved = 0;
+  cudaDeviceGetAttribute(&reserved, cudaDevAttrReservedSharedMemoryPerBlock, 0);
   cudaDeviceGetAttribute(&all, cudaDevAttrMaxSharedMemoryPerMultiprocessor, 0);
-  const int left = all / blocks / 256 * 256 - int(attributes.sharedSizeBytes);
+  const int left = all / blocks / 256 * 256 - reserved - int(attributes.sharedSizeBytes);
   const int allowed = attributes.maxDynamicSharedSizeBytes;
   return *bytes = left < 0 ? 0 : left < allowed ? left : allowed, cudaSuccess;
 }

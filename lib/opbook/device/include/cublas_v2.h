@@ -1,1 +1,0 @@
-#include <opbook/nvidia_types.h>

@@ -1,0 +1,2 @@
+#define CURAND_KERNEL_H_
+#include <curand.h>
