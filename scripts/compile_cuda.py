@@ -48,11 +48,13 @@ def operator(source: Path, build: Build) -> None:
 def cell(source: str | Path, build: Build) -> None:
     """Build what `load_cuda` would for a CUDA tensor. A lone `main` is built as it stands."""
     headers = [source.parent / "include"] if isinstance(source, Path) else []
-    exports = vars(load_cuda(source, headers)).values()
+    text = source.read_text() if isinstance(source, Path) else source
+    gpu, capabilities = ("A100", (80, 90)) if "needs an A100" in text else ("T4", CAPABILITIES)
+    exports = vars(load_cuda(source, headers, gpu=gpu)).values()
     if function := next((each for each in exports if not isinstance(each, Main)), None):
-        function._libraries.build_for_gpu(build, CAPABILITIES)
+        function._libraries.build_for_gpu(build, capabilities)
         return
-    plan = functools.partial(Recipe.for_source, capabilities=CAPABILITIES)
+    plan = functools.partial(Recipe.for_source, capabilities=capabilities)
     with Source.read(source, headers, ".cu").recipe(plan) as recipe:
         build(recipe.source.stem, recipe)
 
@@ -100,4 +102,4 @@ if __name__ == "__main__":
             if error := build.exception():
                 pool.shutdown(cancel_futures=True)
                 sys.exit(f"{name}: {error}")
-            print(f"{name}: {done} for sm_75 and sm_90", flush=True)
+            print(f"{name}: {done}", flush=True)

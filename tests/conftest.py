@@ -3,6 +3,7 @@ import torch
 from hypothesis import settings
 
 import opbook
+from opbook.toolchain.tools import find_nvcc
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", max_examples=10_000, deadline=None, database=None)
@@ -13,6 +14,14 @@ settings.load_profile("seeded")
 def device(request):
     """The CPU, or the GPU under --gpu."""
     return torch.device("cuda" if request.config.option.gpu else "cpu")
+
+
+@pytest.fixture
+def real_nvcc():
+    try:
+        return find_nvcc()
+    except opbook.BuildError:
+        pytest.skip("needs nvcc")
 
 
 @pytest.fixture(autouse=True)

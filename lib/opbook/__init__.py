@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opbook.device import simulate_gpu
-from opbook.sim import KernelFault, collect_faults
+from opbook.sim import KernelFault, collect_faults, profile
 from opbook.toolchain import BuildError
 
 
@@ -37,6 +37,7 @@ __all__ = [
     "load_cuda",
     "nn",
     "ops",
+    "profile",
     "simulate_gpu",
     "trace",
     "verify",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opbook import device
 from opbook.device import compiling
-from opbook.sim import log, models, nvcc, nvcc_options, running, toolkit
+from opbook.sim import log, models, nvcc, nvcc_options, profiling, running, toolkit
 from opbook.toolchain import BuildError
 
 
@@ -15,6 +15,8 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not 1 <= options.gpus <= toolkit.MAX_GPUS:
         parser.error(f"--gpus must be from 1 to {toolkit.MAX_GPUS}, but got {options.gpus}")
     what, *arguments = options.what[options.what[:1] == ["--"] :] or [""]
+    if options.profile and options.fast:
+        parser.error("--profile counts accesses, which --fast leaves unseen: choose one")
     if not what:
         parser.error("say what to run: a program.cu, a script.py or a command")
     if what.endswith((".cu", ".py")) and not Path(what).is_file():
@@ -25,10 +27,18 @@ def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     except OSError as error:
         parser.error(f"--json must be a file that can be written: {error}")
     run = running.run(
-        what, arguments, options.gpus, options.fast, settings=device.child_environment(), model=options.gpu
+        what,
+        arguments,
+        options.gpus,
+        options.fast,
+        settings=device.child_environment(),
+        model=options.gpu,
+        profile=profiling.Profile() if options.profile else None,
     )
     if options.json:
         run.write_json(options.json)
+    if run.profile is not None:
+        print(run.profile, file=sys.stderr)
     print(run.summary(options.fast), file=sys.stderr)
     return run.status
 
@@ -47,11 +57,12 @@ def _main(arguments: Sequence[str]) -> int:
     command = commands.add_parser(
         "run",
         help="run a CUDA program, a script or any command on the simulated GPU",
-        usage="opbook run [--gpu MODEL] [--gpus N] [--fast] [--json FILE] WHAT [ARGS...]",
+        usage="opbook run [--gpu MODEL] [--gpus N] [--fast] [--profile] [--json FILE] WHAT [ARGS...]",
     )
     command.add_argument("--gpu", choices=models.CAPABILITIES, help=f"default {models.DEFAULT}")
     command.add_argument("--gpus", type=int, default=1, metavar="N", help="default 1")
     command.add_argument("--fast", action="store_true", help="check nothing, and use all cores")
+    command.add_argument("--profile", action="store_true", help="count for each kernel and line")
     command.add_argument("--json", type=Path, metavar="FILE", help="write the findings there")
     command.add_argument(
         "what",

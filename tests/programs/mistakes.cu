@@ -1,47 +1,7 @@
-// Programs with one mistake each, written BUG(as planted, as mended). An argument picks a planted
-// one, and with none all the twins run. The finding must be on the line marked `here`.
-#include <cstdio>
-#include <map>
-#include <string>
+// Mistakes with memory, streams and the runtime.
 #include <thread>
 
-static bool is_mended;
-static std::map<std::string, void (*)()> cases;
-
-#define BUG(planted, mended) \
-  do {                       \
-    if (is_mended) {         \
-      mended;                \
-    } else {                 \
-      planted;               \
-    }                        \
-  } while (false)
-#define EITHER(planted, mended) (is_mended ? (mended) : (planted))
-#define CASE(name)                             \
-  static void name();                          \
-  static auto name##_at = cases[#name] = name; \
-  static void name()
-
-constexpr int kCount = 64, kBytes = kCount * sizeof(float);
-
-// Frees itself, so that a twin has no leak either.
-template <class T = float>
-struct Owned {
-  T* data;
-  ~Owned() { cudaFree(data); }
-  operator T*() const { return data; }
-};
-
-static Owned<> zeros() {
-  float* data;
-  cudaMalloc(&data, kBytes), cudaMemset(data, 0, kBytes), cudaDeviceSynchronize();
-  return {data};
-}
-
-static cudaStream_t new_stream(unsigned flags = cudaStreamDefault) {
-  cudaStream_t stream;
-  return cudaStreamCreateWithFlags(&stream, flags), stream;
-}
+#include "cases.h"
 
 __global__ void fill(float* y, float value) { y[threadIdx.x] = value; }
 __global__ void copy(const float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
@@ -311,10 +271,4 @@ CASE(never_freed) {
 __global__ void any_winner(float* y) { *y = threadIdx.x; }  // opbook: allow overflow, race
 static auto waived = cases["waived"] = [] { any_winner<<<1, 4>>>(zeros()); };
 
-int main(int count, char** arguments) {
-  is_mended = count == 1;
-  for (const auto& [name, run] : cases) {
-    if (is_mended || name == arguments[1]) run();
-  }
-  cudaDeviceSynchronize();
-}
+int main(int count, char** arguments) { run_cases(count, arguments); }

@@ -1,8 +1,10 @@
 """`opbook run` and the programs that it builds, as a user starts them."""
 
 import json
+import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,9 +32,16 @@ def opbook_run(folder, *arguments, **options):
     return Ran(done.returncode, done.stdout, report["faults"])
 
 
-def build(source, folder, *options, is_fast=False):
+def build(source, folder, *options, is_fast=False, gpu=None):
     arguments = [str(source), *options, "-o", str(folder / source.stem)]
-    return nvcc.build(parse(arguments), is_fast)
+    return nvcc.build(replace(parse(arguments), gpu=gpu), is_fast)
+
+
+def marked_line(text, case):
+    """Return the number of the line that a case of cases.h has marked."""
+    named = re.search(rf"// here:.* {case}\b", text)
+    start = named.start() if named else text.index("// here\n", text.index(f"CASE({case})"))
+    return text.count("\n", 0, start) + 1
 
 
 def run(program, *arguments, is_fast=False):

@@ -5,10 +5,7 @@
 #include <thread>
 #include <vector>
 
-#define EXPECT(condition) \
-  if (!(condition)) printf("line %d: not so: %s\n", __LINE__, #condition), exit(3)
-#define OK(call) EXPECT((call) == cudaSuccess)
-#define FAILS(call, error) EXPECT((call) == (error) && cudaGetLastError() == (error))
+#include "checking.h"
 
 __managed__ unsigned seen[32];
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.programs.running import HERE, build, run
+from tests.programs.running import HERE, build, marked_line, run
 
 SOURCE = HERE / "mistakes.cu"
 TEXT = SOURCE.read_text()
@@ -62,12 +62,6 @@ def program(tmp_path_factory):
     return build(SOURCE, tmp_path_factory.mktemp("mistakes"))
 
 
-def marked_line(name):
-    named = re.search(rf"// here:.* {name}\b", TEXT)
-    start = named.start() if named else TEXT.index("// here\n", TEXT.index(f"CASE({name})"))
-    return TEXT.count("\n", 0, start) + 1
-
-
 def test_every_case_is_listed():
     assert re.findall(r"^CASE\((\w+)\)", TEXT, re.MULTILINE) == [*ERRORS, *WARNINGS]
 
@@ -78,7 +72,7 @@ def test_a_mistake_is_named_at_its_line(name, program):
     ran = run(program, name)
     severity = "error" if name in ERRORS else "warning"
     found = [(f["kind"], f["severity"], f["file"], f["line"]) for f in ran.faults]
-    assert found == [(kind, severity, "mistakes.cu", marked_line(name))], ran.output
+    assert found == [(kind, severity, "mistakes.cu", marked_line(TEXT, name))], ran.output
     assert count in (None, ran.faults[0]["count"])
     assert ran.status == (name in ERRORS)
     assert re.search(said, ran.output), ran.output

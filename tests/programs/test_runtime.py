@@ -5,9 +5,8 @@ import subprocess
 
 import pytest
 
-from opbook import BuildError
 from opbook.sim.compiler.pipeline import HEADERS
-from opbook.toolchain.tools import find_compiler, find_nvcc, run_tool
+from opbook.toolchain.tools import find_compiler, run_tool
 from tests.programs.running import HERE, build, run
 
 TIMES = "opbook: times are the simulator's own, and say nothing about a GPU's.\n"
@@ -18,14 +17,6 @@ LAST_WORDS = "cudaErrorNotReady: device not ready\n"
 def test_the_runtime_does_what_the_guide_says(is_fast, tmp_path):
     program = build(HERE / "runtime.cu", tmp_path, is_fast=is_fast)
     assert run(program, is_fast=is_fast) == (0, TIMES + LAST_WORDS, [])
-
-
-@pytest.fixture
-def real_nvcc():
-    try:
-        return find_nvcc()
-    except BuildError:
-        pytest.skip("needs nvcc")
 
 
 @pytest.mark.gpu

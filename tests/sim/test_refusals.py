@@ -14,12 +14,25 @@ from opbook.sim.compiler.translate import translate
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ('__device__ void f() { asm volatile("membar.gl;"); }', "`asm`.* inline PTX"),
-        ("using namespace nvcuda;", "`nvcuda`.* lacks tensor cores"),
-        ("using Sum = cub::BlockReduce<float, 32>;", "`cub`.* lacks CUB"),
+        (
+            '__device__ void f() { asm("wgmma.fence.sync.aligned;"); }',
+            "`wgmma.fence.* lacks .*wgmma",
+        ),
+        ('__device__ void f() { asm("cp.async.bulk.commit_group;"); }', "lacks .*TMA"),
+        (
+            '__device__ void f(int a) { asm("add.cc.u32 %0, 1, 2;" : "=r"(a)); }',
+            "`add.cc.u32`.* PTX",
+        ),
+        ('__device__ void f(int a) { asm("mov.u32 %0, %%pm0;" : "=r"(a)); }', "operand `%pm0`"),
+        ("__global__ void __cluster_dims__(2) k() {}", "`__cluster_dims__`.* clusters"),
+        ('__device__ void f() { asm("cp.async.wait_all;"); }', "T4 lacks. The A100 and H100 have"),
+        (
+            "__device__ int f() { return __reduce_add_sync(1, 2); }",
+            "`__reduce_add_sync` needs.* 8.0",
+        ),
         ("void f() { AT_DISPATCH_FLOATING_TYPES(0, 0, 0); }", "`AT_DISPATCH_FLOATING_TYPES`"),
-        ("__device__ int f(int* p) { return __ldcs(p); }", "`__ldcs`.* lacks .* cache hints"),
-        ("void f() { cudaGraph_t graph; }", "`cudaGraph_t`.* lacks CUDA graphs"),
+        ("void f() { cudaGraphAddMemAllocNode(); }", "`cudaGraphAddMemAllocNode`.* graphs"),
+        ("void f() { cudaMalloc3DArray(); }", "`cudaMalloc3DArray`.* three dimensions"),
         ("void f() { cudaMemRangeGetAttribute(); }", "lacks this name"),
         ("__device__ int f(int v) { return __shfl_down(v, 1); }", "use the _sync ones"),
         # nvcc refuses these too.
@@ -56,15 +69,15 @@ def test_a_source_of_templates_alone_says_how_to_call_them():
 @pytest.mark.parametrize(
     ("header", "use", "message"),
     [
-        ("mma.h", "nvcuda::wmma::fragment<int> tile;", "tensor cores"),
-        ("thrust/scan.h", "thrust::device_vector<int> all;", "Thrust"),
+        ("cudnn.h", "cudnnHandle_t handle;", "cuDNN"),
+        ("cuda_gl_interop.h", "cudaGraphicsResource_t image;", "graphics"),
+        ("cub/cub.cuh", "void f() { cub::DeviceSpmv::CsrMV(); }", "part of CUB"),
         ("torch/extension.h", "torch::Tensor twice(torch::Tensor x);", "PyTorch's C"),
-        ("cooperative_groups.h", "using namespace cooperative_groups; thread_block* b;", "groups"),
-        ("cublas_v2.h", "cublasHandle_t handle;", "cuBLAS"),
-        ("cuda/atomic", "cuda::atomic<int> count;", "libcu"),
+        ("cublas_v2.h", "void f() { cublasStrsm(); }", "part of cuBLAS"),
+        ("cuda/semaphore", "void f() { cuda::binary_semaphore<> lock; }", "part of libcu"),
     ],
 )
-def test_a_header_may_be_included_but_not_used(header, use, message):
+def test_what_a_header_lacks_is_named(header, use, message):
     with pytest.raises(BuildError, match=rf"^cell.cu:3: .* simulator lacks .*{message}") as caught:
         load_cuda(f"#include <{header}>\n__global__ void kernel() {{}}\n{use}\n")
     assert "did you mean" not in str(caught.value)
@@ -76,6 +89,8 @@ WORDS = [
     "__device__",
     "extern",
     "__launch_bounds__",
+    "asm",
+    '"add.u32 %0, %1;"',
     "<<<",
     ">>>",
     "\n",

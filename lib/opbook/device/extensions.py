@@ -48,7 +48,9 @@ def _compile_by_stand_in(module: Any, home: Path) -> None:
         if not given["with_cuda"]:
             return
         stand_in = shlex.quote(str(home / "bin" / "nvcc")).replace("$", "$$")
-        nvcc = f"{toolkit.FAST_VARIABLE}={_is_fast():d} {models.VARIABLE}={models.chosen()} {stand_in}"
+        nvcc = (
+            f"{toolkit.FAST_VARIABLE}={_is_fast():d} {models.VARIABLE}={models.chosen()} {stand_in}"
+        )
         commands = {"nvcc": nvcc, "cxx": f"{nvcc} -forward-unknown-to-host-compiler"}
         file = Path(given["path"])
         text = re.sub(

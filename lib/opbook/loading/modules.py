@@ -70,7 +70,9 @@ def load_cpp(
     return Module(Libraries(Fast(built._name, contents.prints)), contents)
 
 
-def load_cuda(source: str | Path, include_dirs: Sequence[str | Path] = (), *, gpu: str | None = None) -> Module:
+def load_cuda(
+    source: str | Path, include_dirs: Sequence[str | Path] = (), *, gpu: str | None = None
+) -> Module:
     """Compile CUDA text, or the file at a `Path`, and return its kernels and host functions.
 
     Arguments pass as for `load_cpp`. With CPU tensors a call is simulated, and a fault raises

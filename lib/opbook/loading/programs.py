@@ -13,7 +13,7 @@ from pathlib import Path
 
 from opbook._output import call_allowance, sink_of
 from opbook.loading.sources import Source
-from opbook.sim import InstrumentedRecipe, KernelFault, nvcc, running, timeline
+from opbook.sim import InstrumentedRecipe, KernelFault, nvcc, profiling, running, timeline
 from opbook.sim.faults import open_collections
 from opbook.sim.nvcc_options import Options
 from opbook.sim.toolkit import MAX_GPUS, engine_library
@@ -90,7 +90,16 @@ class Main:
         with tempfile.TemporaryDirectory() as folder:
             (log := Path(folder, "timeline")).touch()
             runner = partial(_run_into_stdout, log=log)
-            run = running.run(str(self._builds[fast]), [*map(str, arguments)], gpus, fast, runner, model=self._gpu)
+            profile = next(reversed(profiling.open_profiles()), None)
+            run = running.run(
+                str(self._builds[fast]),
+                [*map(str, arguments)],
+                gpus,
+                fast,
+                runner,
+                model=self._gpu,
+                profile=profile,
+            )
             self.timeline = timeline.read(log)
         for collection in open_collections():
             collection.extend(run.faults)

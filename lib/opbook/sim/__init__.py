@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from opbook.sim.faults import KernelFault, collect_faults
+from opbook.sim.profiling import profile
 
 if TYPE_CHECKING:
     from opbook.sim.building import InstrumentedRecipe, build_program
@@ -16,6 +17,7 @@ __all__ = [
     "Program",
     "build_program",
     "collect_faults",
+    "profile",
     "trace",
 ]
 

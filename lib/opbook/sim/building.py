@@ -25,7 +25,9 @@ class InstrumentedRecipe(Recipe):
     gpu: str = models.DEFAULT
 
     @classmethod
-    def of(cls, source: Path, include_dirs: Sequence[Path] = (), gpu: str | None = None) -> "InstrumentedRecipe":
+    def of(
+        cls, source: Path, include_dirs: Sequence[Path] = (), gpu: str | None = None
+    ) -> "InstrumentedRecipe":
         compiler = find_compiler()
         return cls(
             source.absolute(),
@@ -50,7 +52,13 @@ class InstrumentedRecipe(Recipe):
             self.source.parent,
             self.flags,
             tuple(folders),
-            Traits(self.is_cuda, is_fast=False, is_standalone=False, has_per_thread_streams=False, capability=models.capability(self.gpu)),
+            Traits(
+                self.is_cuda,
+                is_fast=False,
+                is_standalone=False,
+                has_per_thread_streams=False,
+                capability=models.capability(self.gpu),
+            ),
             main=self.source.with_name(self.main),
         )
 

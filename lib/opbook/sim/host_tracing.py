@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opbook.sim.arguments import Arguments
 from opbook.sim.arrays import KINDS
 from opbook.sim.runtime import Outcome
-from opbook.sim.tracing import _COLUMNS
+from opbook.sim.tracing import ROW_WORDS
 
 _LARGEST_NUMBER_BYTES = 8
 
@@ -47,7 +47,7 @@ def host_trace() -> Iterator[list[HostAccess]]:
 
 def record(outcome: Outcome, arguments: Arguments) -> None:
     assert _open.accesses is not None
-    rows = struct.iter_unpack(f"{len(_COLUMNS)}i", outcome.accesses)
+    rows = struct.iter_unpack(f"{ROW_WORDS}i", outcome.accesses)
     for _, _, buffer, offset, size, kind, *_ in rows:
         is_in_tensor = buffer >= 0
         widest = arguments.buffers[buffer].element_bytes if is_in_tensor else _LARGEST_NUMBER_BYTES

@@ -12,7 +12,7 @@ import threading
 from ctypes import c_void_p
 from typing import Any
 
-from opbook.sim import limits, log, runtime, tracing
+from opbook.sim import limits, log, profiling, runtime, tracing
 from opbook.sim.faults import KernelFault, open_collections
 from opbook.sim.reports import read_program_fault
 
@@ -59,6 +59,7 @@ class _WaitingFault(KernelFault):
 def _ask(address: int) -> None:
     settings, traces = runtime.Settings.from_address(address), tracing.open_traces()
     settings.goes_on, settings.max_steps = bool(open_collections()), limits.most_steps()
+    settings.is_profiled = bool(profiling.open_profiles())
     if traces:
         settings.is_traced, settings.max_traced_threads = True, limits.MOST_TRACED_THREADS
         settings.max_accesses = limits.MOST_ACCESSES - traces[0]._accesses

@@ -90,6 +90,10 @@ class _Build:
                 capability=models.capability(options.gpu),
             ),
             is_linked=is_linked,
+            gpu_flags=(
+                *(f"-{name}" for name in ("use_fast_math", "G") if name in options),
+                *(f"-maxrregcount={count}" for count in options.all("maxrregcount")),
+            ),
         )
 
     def _dependency_flags(self, target: Path) -> list[str]:
@@ -191,7 +195,10 @@ def _describe_toolkit() -> str:
     libraries = f'"-L{home}/lib64"'
     lines = [f"TOP={home}", f"NVVMIR_LIBRARY_DIR={home}/nvvm/libdevice"]
     lines += [f'INCLUDES="-I{home}/include"', f"LIBRARIES={libraries}"]
-    lines += [f"simulate -arch compute_{models.capability()}", f"{compiler.command[-1]} {libraries} -lcudart"]
+    lines += [
+        f"simulate -arch compute_{models.capability()}",
+        f"{compiler.command[-1]} {libraries} -lcudart",
+    ]
     return "\n".join(f"#$ {line}" for line in lines)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from opbook._output import CALL_BYTES, call_allowance, capped, may_print, sink_of
-from opbook.sim import host_tracing, limits, log, runtime, tracing
+from opbook.sim import host_tracing, limits, log, profiling, runtime, tracing
 from opbook.sim.arguments import Arguments
 from opbook.sim.faults import KernelFault, open_collections
 from opbook.sim.reports import read_call_fault
@@ -48,6 +48,7 @@ class Program:
             max_printed_bytes=CALL_BYTES,
             goes_on=bool(open_collections()),
             is_traced=bool(traces) if self._is_cuda else host_tracing.is_open(),
+            is_profiled=bool(profiling.open_profiles()),
             max_traced_threads=limits.MOST_TRACED_THREADS,
             max_accesses=limits.MOST_ACCESSES - recorded,
             multiprocessors=limits.MULTIPROCESSORS,

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbook.sim import log, nvcc, toolkit
+from opbook.sim import log, nvcc, profiling, toolkit
 from opbook.sim.faults import KernelFault
 from opbook.sim.nvcc_options import parse
 from opbook.toolchain import BuildError
@@ -30,6 +30,7 @@ class Run:
     faults: list[KernelFault]
     #: Whether a Python under it has started torch's device.
     had_device: bool = False
+    profile: profiling.Profile | None = None
 
     @property
     def status(self) -> int:
@@ -57,6 +58,8 @@ class Run:
 
     def write_json(self, path: Path) -> None:
         report = {"format": 1, "status": self.status, "faults": [*map(log.as_json, self.faults)]}
+        if self.profile is not None:
+            report["profile"] = [kernel.as_json() for kernel in self.profile.kernels]
         path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
 
@@ -107,11 +110,19 @@ def run(
     runner: Runner = _run_in_terminal,
     settings: Mapping[str, str] | None = None,
     model: str | None = None,
+    profile: profiling.Profile | None = None,
 ) -> Run:
     with tempfile.TemporaryDirectory() as temporary:
         (log_file := Path(temporary, "findings")).touch()
-        environment = {**os.environ, **toolkit.environment(gpus, is_fast, model), **(settings or {})}
+        environment = {
+            **os.environ,
+            **toolkit.environment(gpus, is_fast, model),
+            **(settings or {}),
+        }
         environment[log.VARIABLE], command = str(log_file), [what]
+        (counts := Path(temporary, "profile")).touch()
+        if profile is not None:
+            environment[profiling.VARIABLE] = str(counts)
         if what.endswith(".cu"):
             command = [f"{temporary}/program/{Path(what).stem}"]
             Path(command[0]).parent.mkdir()
@@ -120,4 +131,6 @@ def run(
             command = [sys.executable, what]
         status = runner([*command, *arguments], environment)
         status = status if status >= 0 else 128 - status
-        return Run(status, log.read(log_file), log.had_device(log_file))
+        if profile is not None:
+            profile.read(counts)
+        return Run(status, log.read(log_file), log.had_device(log_file), profile)

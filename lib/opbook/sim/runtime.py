@@ -33,6 +33,7 @@ class Settings(ctypes.Structure):
             "max_printed_bytes",
             "goes_on",
             "is_traced",
+            "is_profiled",
             "max_traced_threads",
             "max_accesses",
             "multiprocessors",

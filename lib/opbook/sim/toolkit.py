@@ -18,6 +18,8 @@ from opbook.toolchain.tools import Compiler, find_compiler, run_tool
 MAX_GPUS = 16
 #: The number of devices, and 1 or 0 for whether nvcc leaves out the checks.
 GPUS_VARIABLE, FAST_VARIABLE = "OPBOOK_GPUS", "OPBOOK_FAST"
+#: Keeps `CUDA_HOME` as it was, for a profile's ptxas.
+REAL_HOME_VARIABLE = "OPBOOK_REAL_CUDA_HOME"
 
 _ENGINE = Path(__file__).parent / "engine"
 _IMPORTED_FROM = Path(__file__).parents[2]
@@ -25,7 +27,16 @@ _IMPORTED_FROM = Path(__file__).parents[2]
 _FLAGS = ["-O2", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls", "-fno-strict-aliasing"]
 _FLAGS += ["-fPIC", "-pthread", "-fno-plt", f"-I{HEADERS}"]
 #: Makefiles link these, and each is the engine here.
-_LIBRARIES = ("cudart", "cudart_static", "cudadevrt", "cuda", "nvToolsExt", "cublas", "cublasLt", "curand")
+_LIBRARIES = (
+    "cudart",
+    "cudart_static",
+    "cudadevrt",
+    "cuda",
+    "nvToolsExt",
+    "cublas",
+    "cublasLt",
+    "curand",
+)
 
 
 def _key(compiler: Compiler) -> str:
@@ -82,6 +93,10 @@ def engine_library(compiler: Compiler | None = None) -> Path:
     return entry.library
 
 
+def is_ours(home: Path) -> bool:
+    return (home / "bin" / "report").exists()
+
+
 def prepended(folder: Path, variable: str) -> str:
     """Return this variable's list of folders, with `folder` first."""
     others = [
@@ -95,6 +110,8 @@ def environment(gpus: int, is_fast: bool, model: str | None = None) -> dict[str,
     home = engine_library().parent
     settings = {GPUS_VARIABLE: str(gpus), FAST_VARIABLE: f"{is_fast:d}"}
     settings |= {models.VARIABLE: model} if model else {}
+    if (real := os.environ.get("CUDA_HOME")) and not is_ours(Path(real)):
+        settings[REAL_HOME_VARIABLE] = real
     settings |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
     settings["CUDACXX"] = str(home / "bin" / "nvcc")
     # The last two let a Makefile's own g++ find CUDA's headers and library.

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple, overload
 import torch
 from torch import Tensor
 
+from opbook.sim import profiling
 from opbook.sim.arrays import KINDS, Access, Array, Dim3, locate
 
 # In the order of `Access` in engine/traffic.h.
 _COLUMNS = ("thread", "line", "array", "offset", "size", "kind", "phase", "request", "cost")
+#: The 16 bytes of its value come after them.
+ROW_WORDS = len(_COLUMNS) + 4
 _KINDS = tuple(dict.fromkeys(KINDS))
 #: Returns the tensors that share one of a call's buffers.
 _TensorsOf = Callable[[int], list[Array]]
@@ -188,7 +191,8 @@ def trace() -> Iterator[Trace]:
 
 
 def _read_launch(facts: dict[str, Any], rows: Tensor, tensors_of: _TensorsOf | None) -> Launch:
-    columns = dict(zip(_COLUMNS, rows.unbind(1), strict=True))
+    columns = dict(zip(_COLUMNS, rows.unbind(1), strict=False))
+    columns["value"] = rows[:, len(_COLUMNS) :]
     columns["kind"] = columns["kind"].clamp(max=len(_KINDS) - 1)
     buffer, offset = columns["array"], columns["offset"]
     columns["array"], columns["index"] = torch.zeros_like(buffer), torch.zeros_like(buffer)
@@ -212,12 +216,16 @@ def _read_launch(facts: dict[str, Any], rows: Tensor, tensors_of: _TensorsOf | N
 
 
 def record(launches: str, accesses: bytearray, tensors_of: _TensorsOf | None = None) -> None:
-    """Add what the engine has described to every open trace."""
+    """Add what the engine has described to every open trace and profile."""
     rows, start = torch.zeros(0, dtype=torch.int32), 0
     if accesses:
         rows = torch.frombuffer(accesses, dtype=torch.int32)
     for facts in map(json.loads, launches.splitlines()):
-        own = rows.view(-1, len(_COLUMNS))[start : (start := facts["accesses_so_far"])]
+        if "lines" in facts:
+            for report in profiling.open_profiles():
+                report.add(facts)
+            continue
+        own = rows.view(-1, ROW_WORDS)[start : (start := facts["accesses_so_far"])]
         launch = _read_launch(facts, own, tensors_of)
         for opened in _open.traces:
             opened.launches.append(launch)

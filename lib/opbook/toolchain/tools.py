@@ -22,7 +22,7 @@ INSTALL_COMPILER = (
     if sys.platform == "darwin"
     else "install g++ or clang (on Debian and Ubuntu: `sudo apt install g++`)"
 )
-_DEFAULT_CUDA_HOME = Path("/usr/local/cuda")
+DEFAULT_CUDA_HOME = Path("/usr/local/cuda")
 
 
 def run_tool_with_remarks(
@@ -155,7 +155,7 @@ def find_nvcc() -> Nvcc:
     else:
         found = _which("nvcc")
         homes = [Path(found).resolve().parents[1]] if found else []
-        homes.append(_DEFAULT_CUDA_HOME)
+        homes.append(DEFAULT_CUDA_HOME)
     homes = [home for home in homes if (home / "bin" / "nvcc").is_file()]
     if not homes:
         where = f" under {named}" if named else ""

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbook.sim.compiler import architectures, nvcc_rules, tables, unsupported
+from opbook.sim.compiler import architectures, nvcc_rules, tables, unsupported, widths
 from opbook.sim.compiler.assembly import (
     CHECKING_HOOKS,
     FAST_HOOKS,
@@ -101,6 +101,8 @@ class Compilation:
     is_linked: bool = False
     #: A header that needs no translation, to come first. gcc takes its precompiled form.
     prelude: Path | None = None
+    #: Those of nvcc's options that change how many registers a kernel takes.
+    gpu_flags: tuple[str, ...] = ()
 
     def precompile(self, header: Path, target: Path) -> None:
         """Do that for a prelude, under gcc."""
@@ -182,7 +184,9 @@ class Compilation:
             flags.append("-ftrivial-auto-var-init=pattern")  # so `float sum;` is never 0 by luck
         return flags
 
-    def _compile(self, translation: Translation, empty: list[str], *options: str) -> str:
+    def _compile(
+        self, translation: Translation, empty: list[str], *options: str
+    ) -> tuple[str, str]:
         sides = nvcc_rules.Sides(translation.functions, self.folder)
         with tempfile.TemporaryDirectory() as temporary:
             copy = Path(temporary) / "source.ii"
@@ -207,17 +211,17 @@ class Compilation:
                     tidy, _lines_by_name(text), empty, self.traits.is_extension
                 ) from None
         sides.refuse_variable_lengths(remarks)
-        return output
+        return output, remarks
 
     def check_syntax(self) -> None:
         self._compile(*self._translate(), "-fsyntax-only")
 
     def to_assembly(self, *preprocessor_options: str) -> str:
         translation, empty = self._translate(*preprocessor_options)
-        output = self._compile(
-            translation, empty, *self._instrumentation(translation.has_volatile), "-S", "-o", "-"
-        )
-        traits = self.traits
+        traits, flags = self.traits, self._instrumentation(translation.has_volatile)
+        has_structs = translation.has_structs and not traits.is_fast
+        flags += widths.CLANG_FLAGS * (has_structs and self.compiler.is_clang)
+        output, remarks = self._compile(translation, empty, *flags, "-S", "-o", "-")
         assembly = Assembly(output, self.folder, has_patterns=not traits.is_fast)
         sides = nvcc_rules.Sides(translation.functions, self.folder)
         known = tables.user_lines(translation.text, self.folder)
@@ -228,6 +232,8 @@ class Compilation:
         if traits.is_standalone:
             nvcc_rules.refuse_large_shared_memory(assembly)
         assembly.redirect(self._hooks(assembly))
+        if has_structs:
+            widths.mark(assembly, remarks if self.compiler.is_clang else None)
         _spare_launchers_their_hooks(assembly)
         for routine in assembly.routines.values():
             if sides.device_only(routine):
@@ -244,7 +250,20 @@ class Compilation:
         if self.main and self.main.name != self.source.name:
             wrapper = resolved(self.folder, self.source)
             known = {place: text for place, text in known.items() if place[0] != wrapper}
-        return tables.with_table(assembly, known, traits, self.main and resolved(self.main))
+        main = self.main and resolved(self.main)
+        return tables.with_table(assembly, known, traits, main, self._origin())
+
+    def _origin(self) -> dict[str, object]:
+        """Return what registers.py needs. The texts come along, since a cell's file does not last."""
+        source = self.folder / self.source
+        files = dict.fromkeys([source, self.main or source] * self.traits.is_cuda)
+        standard = [flag for flag in self.flags if flag.startswith(("-std=", "-iquote"))]
+        return {
+            "folder": str(self.folder),
+            "source": str(source),
+            "flags": [*self.preprocessor_flags, *standard, *self.gpu_flags],
+            "texts": {file.name: file.read_text("utf-8-sig", "replace") for file in files},
+        }
 
     def _hooks(self, assembly: Assembly) -> dict[str, str]:
         if self.traits.is_fast:

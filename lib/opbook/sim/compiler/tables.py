@@ -126,7 +126,12 @@ def static_shared_bytes(assembly: Assembly, kernel: Routine) -> int:
     return sum(size for _, size in arrays)
 
 
-def _kernel_rows(assembly: Assembly) -> Iterator[str]:
+def _as_json(value: object) -> str:
+    return f".asciz {json.dumps(json.dumps(value))}"
+
+
+def _kernel_rows(assembly: Assembly) -> Iterator[tuple[str, str]]:
+    """Yield each kernel's row, and the text that it points at."""
     for number, routine in enumerate(assembly.routines.values()):
         if "kernel" not in routine.notes:
             continue
@@ -139,11 +144,15 @@ def _kernel_rows(assembly: Assembly) -> Iterator[str]:
         assembly.lines[routine.begin] += f"\n{begin}:"
         assembly.lines[routine.end] += f"\n{end}:"
         limits = f"{routine.notes['kernel']}, {static_shared_bytes(assembly, routine)}"
-        yield f".quad {C_PREFIX}{routine.symbol}, {begin}, {end}, {limits}, {unpacker}"
+        label = f"{LOCAL}opbook_kernel_{number}"
+        row = f".quad {C_PREFIX}{routine.symbol}, {begin}, {end}, {limits}, {label}, {unpacker}"
+        file, first = routine.places[0][1]
+        last = max(line for _, (other, line) in routine.places if other == file)
+        yield row, f"{label}: {_as_json([routine.symbol, str(file), first, last])}"
 
 
 def with_table(
-    assembly: Assembly, known: dict[Place, str], traits: Traits, main: Path | None
+    assembly: Assembly, known: dict[Place, str], traits: Traits, main: Path | None, origin: object
 ) -> str:
     """Return the finished assembly.
 
@@ -159,7 +168,8 @@ def with_table(
     numbers: dict[Place | int, int] = {place: number for number, place in enumerate(places)}
     compiled = [known[place] for place in places]
 
-    lines, texts = [], []
+    lines, texts = [], [f"{LOCAL}opbook_origin: {_as_json(origin if kernels else None)}"]
+    texts += [text for _, text in kernels]
     for index, ((file, number), text) in enumerate(zip(places, _as_written(places), strict=True)):
         own, head = f"{LOCAL}opbook_line_{index}", _head_of_loop(places, compiled, index)
         lines.append(
@@ -168,7 +178,7 @@ def with_table(
         )
         described = [file.name, number, text[:_LONGEST_LINE], compiled[index][:_LONGEST_LINE]]
         waived = " ".join(_WAIVER.findall(text))
-        texts.append(f"{own}_json: .asciz {json.dumps(json.dumps(described))}")
+        texts.append(f"{own}_json: {_as_json(described)}")
         texts.append(
             f"{own}_waived: .asciz {json.dumps(waived.encode('ascii', 'ignore').decode())}"
         )
@@ -177,8 +187,11 @@ def with_table(
     parts = [f"{LOCAL}opbook_{name}" for name in ("lines", "rows", "kernels", "texts")]
     # First in the data, where it marks the start of the library's variables.
     table = [".data", ".p2align 3", f"{C_PREFIX}opbook_table:"]
-    table.append(f".quad {flags}, {parts[0]}, {parts[1]}, {parts[2]}, {parts[2]}, {parts[3]}")
+    table.append(f".quad {flags}, {LOCAL}opbook_origin")
+    table.append(f".quad {parts[0]}, {parts[1]}, {parts[2]}, {parts[2]}, {parts[3]}")
     labelled = [f".quad {LOCAL}opbook_{i}, {numbers.get(row, row)}" for i, row in enumerate(rows)]
-    for label, part in zip(parts, (lines, labelled, kernels, texts), strict=True):
+    for label, part in zip(
+        parts, (lines, labelled, [row for row, _ in kernels], texts), strict=True
+    ):
         table += [f"{label}:", *part]
     return "\n".join([*table, ".text", *assembly.lines, ""])

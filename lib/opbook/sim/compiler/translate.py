@@ -29,6 +29,8 @@ class Translation:
     has_volatile: bool = False
     #: Names among which are those of the host's variables that can change, and none of the GPU's.
     host_variables: frozenset[str] = frozenset()
+    #: Whether it may copy other structs than CUDA's vectors.
+    has_structs: bool = False
 
 
 def _functions(tokens: Tokens, outline: list[Declaration]) -> list[Function]:
@@ -123,4 +125,5 @@ def translate(
         _functions(tokens, outline),
         "volatile" in tokens.words,
         _host_variables(outline),
+        not {"struct", "class", "union", "::"}.isdisjoint(tokens.words),
     )

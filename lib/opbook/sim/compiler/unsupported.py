@@ -15,7 +15,10 @@ _TORCH = "PyTorch's C++ API in this kind of build. Use `%%cuda --torch` or cpp_e
 _TMA = "the tensor memory accelerator (TMA)"
 #: The compute capability that stands for "the simulator lacks it".
 NO_MODEL = 1000
-_TEXTURES, _CLUSTERS = "surfaces, and textures with layers, levels or three dimensions", "thread block clusters"
+_TEXTURES, _CLUSTERS = (
+    "surfaces, and textures with layers, levels or three dimensions",
+    "thread block clusters",
+)
 
 # The first pattern that fits is used.
 _NAMES = {
@@ -60,7 +63,7 @@ _HEADERS = re.compile(
 _LIBRARIES = {
     r"cuda/std/(\w+)": "#if __has_include(<\\1>)\n#include <\\1>\n#endif\n#include <opbook/sim/libcudacxx.h>\n",
     r"cuda/.*": "#include <opbook/sim/libcudacxx.h>\n",
-    r"cub/.*": "#include <cub/cub.cuh>\n",
+    r"cub/.*": "#include <opbook/cub/all.h>\n",
     r"thrust/.*": "#include <opbook/thrust/all.h>\n",
 }
 _FIRST_ERROR = re.compile(r"^(?P<where>.+?:\d+):\d+: error: (?P<text>.*)$", re.MULTILINE)

@@ -278,8 +278,7 @@ __attribute__((noinline)) inline void check_device_access(uintptr_t address, siz
   const uint64_t line_bits =
       is_own_site && site.line_bits ? site.line_bits : stamp_bits_of(line_of(caller));
   if (launch.is_counted) {
-    traffic.log_access(array, offset, size, kind, caller,
-                       lines_by_id[line_bits >> Stamp::kLineShift]);
+    traffic.log_access(array, offset, size, kind, caller, line_bits >> Stamp::kLineShift);
   }
 
   const bool takes_copies = !array.awaited.empty();
@@ -374,7 +373,7 @@ bool opbook_end_atomic(void* address, size_t bytes, void* old, const void* updat
   const bool is_done = bytes == 4   ? swap_if_unchanged<uint32_t>(address, old, updated)
                        : bytes == 8 ? swap_if_unchanged<uint64_t>(address, old, updated)
                        : bytes == 2 ? swap_if_unchanged<uint16_t>(address, old, updated)
- : swap_if_unchanged<uint8_t>(address, old, updated);
+                                    : swap_if_unchanged<uint8_t>(address, old, updated);
   if (!is_done && !launch.is_fast) ordering.atomic(*here.thread);  // it has read anew
   return is_done;
 }

@@ -57,6 +57,17 @@ struct Stamp {
   uint32_t thread() const { return bits % kMaxThreads; }  // in its block, which the time tells
 };
 
+// Stamps have no room for a pointer, so lines are numbered as they are met.
+inline std::vector<const Line*>& lines_by_id = *new std::vector<const Line*>(1);
+
+inline uint32_t id_of(const Line* line) {
+  if (line && !line->id && lines_by_id.size() < Stamp::kMaxLines) {
+    line->id = lines_by_id.size();
+    lines_by_id.push_back(line);
+  }
+  return line ? line->id : 0;
+}
+
 // Three stamps for each cell of `granule` bytes. races.h says what they are. Each third lies
 // apart, so that one which is never used takes no memory.
 struct History {
@@ -90,8 +101,8 @@ struct Array : ArrayFacts {
   History history;
   std::vector<Transfer> transfers;
   std::vector<uint32_t> awaited;  // for each byte, the line of an asynchronous copy to it
-  Time last_used = 0;     // by a kernel or a transfer
-  Time last_changed = 0;  // by a kernel
+  Time last_used = 0;             // by a kernel or a transfer
+  Time last_changed = 0;          // by a kernel
   uint32_t number_in_launch = 0;
   uintptr_t lowest = UINTPTR_MAX, highest = 0;  // of the addresses that the host has touched
 

@@ -10,7 +10,8 @@ void run_threads() {
   Block& block = *here.block;
   do {
     Thread& thread = *(block.starting = block.threads + block.started++);
-    thread.stack = here.stack, thread.state = Thread::State::ready, thread.cycles = 0;
+    thread.stack = here.stack, thread.state = Thread::State::ready,
+    thread.cycles = thread.alignment = 0;
     threadIdx = thread.index;
     here.thread = nullptr;  // until it enters the kernel, it is copying the host's arguments
     try {
@@ -98,7 +99,8 @@ inline bool unblock(Block& block) {
                 (thread.state == Thread::State::at_barrier && thread.path == waiting->path);
     }
     if (!is_met) report_barrier(threads, *waiting);
-    if (launch.is_counted) traffic.log_barrier(line_of(waiting->caller, waiting)), traffic.end_phase();
+    if (launch.is_counted)
+      traffic.log_barrier(line_of(waiting->caller, waiting)), traffic.end_phase();
     ordering.pass_barrier();
   }
   if (!block.waits_for_grid) release_barrier(block);

@@ -34,13 +34,14 @@ struct Line {
   const char *json, *waived_kinds;
   const Line* loop_head;
   int64_t number, is_blamed;  // a line that is not blamed passes a fault on to its caller
-  mutable int64_t id;         // a short name, which races.h gives it
+  mutable int64_t id;         // a short name, which `id_of` gives it
 };
 
 struct Kernel {
   const void* address;
   uintptr_t begin, end;
   int64_t max_threads, shared_bytes;
+  const char* json;  // its symbol, and where it is defined
   const size_t* (*unpack)(const void* kernel, const struct Argument*);  // for cudaLaunchKernel
 };
 
@@ -52,6 +53,7 @@ struct Table {
   };
   int64_t is_cuda, is_fast, is_standalone, has_per_thread_streams, is_extension, capability,
       hooks_see_all_memory;
+  const char* origin;  // JSON, from which a profile has nvcc build it
   const Line* lines;
   const Row *rows, *end_of_rows;
   const Kernel *kernels, *end_of_kernels;

@@ -41,6 +41,7 @@ struct Finding {
   OPBOOK_COLD Finding& at(Caller caller, const Thread* thread = here.thread) {
     has_culprit = true, is_in_call = sim::is_in_call(caller);
     culprit = {line_of(caller, thread), thread ? number_in_grid(*thread) : -1};
+    if (thread && !culprit.line) culprit.line = launch.line;  // in a kernel of a library
     int depth = 0, frames = 0;
     follow_callers(caller, last_frame(thread), launch.unit, [&](const Line* line) {
       if (!depth || trail[depth - 1] != line) trail[depth++] = line;

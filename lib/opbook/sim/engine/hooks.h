@@ -65,6 +65,31 @@ OPBOOK_EXPORT void opbook_hook_read_range(const void* address, size_t size) {
 OPBOOK_EXPORT void opbook_hook_write_range(const void* address, size_t size) {
   check_access(address, size, Kind::write, OPBOOK_CALLER);
 }
+
+// For a struct whose alignment is less than its size. widths.py chooses them.
+__attribute__((noinline)) inline void check_in_pieces(const void* address, size_t size,
+                                                      size_t alignment, Kind kind, Caller caller,
+                                                      Purpose purpose = Purpose::use) {
+  if (here.thread) here.thread->alignment = alignment;
+  check_access(address, size, kind, caller, purpose);
+  if (here.thread) here.thread->alignment = 0;
+}
+
+#define OPBOOK_PIECE_HOOK(kind, alignment)                                                        \
+  OPBOOK_EXPORT void opbook_hook_##kind##_range_by##alignment(const void* address, size_t size) { \
+    check_in_pieces(address, size, alignment, Kind::kind, OPBOOK_CALLER);                         \
+  }
+#define OPBOOK_PIECE_HOOKS(kind)                                       \
+  OPBOOK_PIECE_HOOK(kind, 1)                                           \
+  OPBOOK_PIECE_HOOK(kind, 2)                                           \
+  OPBOOK_PIECE_HOOK(kind, 4)                                           \
+  OPBOOK_PIECE_HOOK(kind, 8)                                           \
+  OPBOOK_EXPORT void opbook_hook_##kind##16_by8(const void* address) { \
+    check_in_pieces(address, 16, 8, Kind::kind, OPBOOK_CALLER);        \
+  }
+OPBOOK_PIECE_HOOKS(read)
+OPBOOK_PIECE_HOOKS(write)
+
 OPBOOK_EXPORT void opbook_hook_nothing() {}
 
 // The instrumentation replaces std::atomic's operations by calls, which must do the work.

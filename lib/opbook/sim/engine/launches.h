@@ -94,7 +94,7 @@ OPBOOK_COLD inline void accept(const char* name, const char* parameters, const D
   launch.kernel = name, launch.parameters = parameters, launch.view = view;
   for (const Kernel& kernel : std::span(unit->kernels, unit->end_of_kernels)) {
     if (caller.returns_to > kernel.begin && caller.returns_to <= kernel.end)
-      check_resources(kernel);
+      check_resources(*(launch.entry = &kernel));
   }
   if (unit->capability > model.capability) {
     refuse(cudaErrorNoKernelImageForDevice,
@@ -106,8 +106,12 @@ OPBOOK_COLD inline void accept(const char* name, const char* parameters, const D
   if (!launch.is_over) audit.note_kernel(caller.returns_to);
   if (launch.is_over || audit.skips()) abandon_launch();
   launch.unit = unit;
-  if (unit->is_fast && launch.is_traced) {
-    Finding("limit").says("a fast build cannot be traced. Build it again with checks").stop();
+  // It stands in for the kernels of Thrust and CUB, whose counts would be quite different.
+  if (!std::strcmp(name, "library_kernel")) launch.is_traced = launch.is_counted = false;
+  if (unit->is_fast && launch.is_counted) {
+    Finding("limit")
+        .says("a fast build cannot be traced or profiled. Build it again with checks")
+        .stop();
   }
   if (!(launch.is_fast = unit->is_fast)) return check_size();
   if (!launch.config.is_cooperative) pool.open();
@@ -146,8 +150,8 @@ inline void begin_checks(Stream& stream) {
   shared_in_launch.clear();
   second_write.reset();
   copies.drop_all();
-  if (launch.is_traced && launch.is_for_listener) traffic.begin_call();
-  if (launch.is_traced) traffic.begin_launch();
+  if (launch.is_counted && launch.is_for_listener) traffic.begin_call();
+  if (launch.is_counted) traffic.begin_launch();
   pace.next_check = 0,
   pace.resumed_at = pace.steps;  // so that threads take the same turns each time
 }
@@ -218,8 +222,9 @@ inline cudaError_t capture_launch(Stream& stream) {
   if (launch.arguments.back().bytes) {
     Finding("unsupported")
         .at(launch.caller)
-        .says("captures a launch that has a variable for its kernel, or in braces among its "
-              "arguments, which the simulator lacks a way to keep")
+        .says(
+            "captures a launch that has a variable for its kernel, or in braces among its "
+            "arguments, which the simulator lacks a way to keep")
         .stop();
   }
   struct alignas(64) Chunk {
@@ -230,9 +235,12 @@ inline cudaError_t capture_launch(Stream& stream) {
     kept.emplace_back(argument.bytes / sizeof(Chunk) + 1);
     std::memcpy(kept.back().data(), argument.address, argument.bytes);
   }
-  return stream.record([kept, arguments = std::vector(launch.arguments.begin(), launch.arguments.end()),
-                        config = launch.config, body = launch.body](const Request& request, cudaStream_t lane) mutable {
-    for (size_t index = 0; index + 1 < kept.size(); ++index) arguments[index].address = kept[index].data();
+  return stream.record([kept,
+                        arguments = std::vector(launch.arguments.begin(), launch.arguments.end()),
+                        config = launch.config,
+                        body = launch.body](const Request& request, cudaStream_t lane) mutable {
+    for (size_t index = 0; index + 1 < kept.size(); ++index)
+      arguments[index].address = kept[index].data();
     config.stream = lane;
     return run_launch(request, *graph_settings, config, body, arguments);
   });
@@ -261,7 +269,7 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
             .settings = &settings,
             .device = here.device,
             .is_traced = settings.is_traced != 0,
-            .is_counted = settings.is_traced != 0,
+            .is_counted = settings.is_traced || settings.is_profiled || profile.is_always_on(),
             .is_for_listener = is_watched && is_for_listener()};
   check_shape(grid, block);
   if (launch.is_over) return launch.refusal;
@@ -285,7 +293,7 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
     }
     pass_grid_barriers();
   }
-  if (launch.is_traced && !launch.is_over) {
+  if (launch.is_counted && !launch.is_over) {
     traffic.end_launch();
     if (launch.is_for_listener) news.has_trace = GpuLock::has_news = true;
   }
@@ -299,7 +307,8 @@ inline cudaError_t run_launch(const Request& request, const Settings& settings,
   return launch.refusal;
 }
 
-void opbook_launch(const Config& config, void (*body)(const Argument*), const Argument* arguments, int count) {
+void opbook_launch(const Config& config, void (*body)(const Argument*), const Argument* arguments,
+                   int count) {
   const Settings settings = settings_of_launch(OPBOOK_CALLER);
   const Request request("a launch", OPBOOK_CALLER);
   run_launch(request, settings, config, body, {arguments, arguments + count + 1});

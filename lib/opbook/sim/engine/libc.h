@@ -12,15 +12,26 @@
 
 namespace opbook::sim {
 
-OPBOOK_EXPORT void* opbook_hook_memmove(void* to, const void* from, size_t size) {
-  check_access(from, size, Kind::read, OPBOOK_CALLER, Purpose::copy);
+inline void* move_bytes(void* to, const void* from, size_t size, size_t alignment, Caller caller) {
+  check_in_pieces(from, size, alignment, Kind::read, caller, Purpose::copy);
   // One instruction has one site, and this one has two kinds of access.
-  if (here.thread) sites[OPBOOK_CALLER].span = 0;
-  check_access(to, size, Kind::write, OPBOOK_CALLER, Purpose::copy);
+  if (here.thread) sites[caller].span = 0;
+  check_in_pieces(to, size, alignment, Kind::write, caller, Purpose::copy);
   std::memmove(to, from, size);
   carry_unwritten(to, from, size);
   return to;
 }
+
+// clang copies a struct by memcpy.
+#define OPBOOK_MOVE_HOOK(name, alignment)                                           \
+  OPBOOK_EXPORT void* opbook_hook_##name(void* to, const void* from, size_t size) { \
+    return move_bytes(to, from, size, alignment, OPBOOK_CALLER);                    \
+  }
+OPBOOK_MOVE_HOOK(memmove, 0)
+OPBOOK_MOVE_HOOK(memmove_by1, 1)
+OPBOOK_MOVE_HOOK(memmove_by2, 2)
+OPBOOK_MOVE_HOOK(memmove_by4, 4)
+OPBOOK_MOVE_HOOK(memmove_by8, 8)
 
 OPBOOK_EXPORT void* opbook_hook_memset(void* to, int byte, size_t size) {
   check_access(to, size, Kind::write, OPBOOK_CALLER);
@@ -50,7 +61,10 @@ void opbook_trap() {
 }
 
 void opbook_lacks(const char* feature) {
-  Finding("unsupported").at(OPBOOK_CALLER).says("uses %s, which the simulator lacks", feature).stop();
+  Finding("unsupported")
+      .at(OPBOOK_CALLER)
+      .says("uses %s, which the simulator lacks", feature)
+      .stop();
 }
 
 OPBOOK_EXPORT void opbook_hook_abort() {

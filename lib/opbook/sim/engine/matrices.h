@@ -13,25 +13,38 @@ namespace opbook::sim {
 inline double read_element(Element type, const void* values, int index) {
   auto as = [=](auto zero) { return static_cast<const decltype(zero)*>(values)[index]; };
   switch (type) {
-    case Element::f16: return opbook_widen(as(uint16_t{}), 10);
-    case Element::bf16: return opbook_widen(as(uint16_t{}), 7);
-    case Element::tf32: return __builtin_bit_cast(float, as(uint32_t{}) & 0xffffe000);
-    case Element::f32: return as(float{});
-    case Element::f64: return as(double{});
-    case Element::s8: return as(int8_t{});
-    case Element::u8: return as(uint8_t{});
-    default: return as(int32_t{});
+    case Element::f16:
+      return opbook_widen(as(uint16_t{}), 10);
+    case Element::bf16:
+      return opbook_widen(as(uint16_t{}), 7);
+    case Element::tf32:
+      return __builtin_bit_cast(float, as(uint32_t{}) & 0xffffe000);
+    case Element::f32:
+      return as(float{});
+    case Element::f64:
+      return as(double{});
+    case Element::s8:
+      return as(int8_t{});
+    case Element::u8:
+      return as(uint8_t{});
+    default:
+      return as(int32_t{});
   }
 }
 
 inline void write_element(Element type, void* values, int index, double value) {
   auto put = [=](auto rounded) { static_cast<decltype(rounded)*>(values)[index] = rounded; };
   switch (type) {
-    case Element::f16: return put(opbook_narrow(value, 10));
-    case Element::bf16: return put(opbook_narrow(value, 7));
-    case Element::f64: return put(value);
-    case Element::s32: return put(static_cast<int32_t>(static_cast<int64_t>(value)));
-    default: return put(static_cast<float>(value));
+    case Element::f16:
+      return put(opbook_narrow(value, 10));
+    case Element::bf16:
+      return put(opbook_narrow(value, 7));
+    case Element::f64:
+      return put(value);
+    case Element::s32:
+      return put(static_cast<int32_t>(static_cast<int64_t>(value)));
+    default:
+      return put(static_cast<float>(value));
   }
 }
 

@@ -19,15 +19,15 @@ uint16_t opbook_narrow(double value, int fraction_bits) {
   if (own_exponent > bias) return sign | infinity;
   const int exponent = own_exponent < 1 - bias ? 1 - bias : own_exponent;
   // The leading 1 adds to the exponent's field, and so does a fraction that rounds up to 2.
-  const int units =
-      __builtin_rint(__builtin_fabs(value) * power_of_two(fraction_bits - exponent));
+  const int units = __builtin_rint(__builtin_fabs(value) * power_of_two(fraction_bits - exponent));
   return sign | (((exponent + bias - 1) << fraction_bits) + units);
 }
 
 float opbook_widen(uint16_t bits, int fraction_bits) {
   const int bias = (1 << (14 - fraction_bits)) - 1, one = 1 << fraction_bits;
   const int field = (bits & 0x7fff) >> fraction_bits, fraction = bits & (one - 1);
-  float size = (field ? one + fraction : fraction) * power_of_two((field ? field : 1) - bias - fraction_bits);
+  float size = (field ? one + fraction : fraction) *
+               power_of_two((field ? field : 1) - bias - fraction_bits);
   if (field == 2 * bias + 1) size = fraction ? __builtin_nanf("") : __builtin_inff();
   return bits & 0x8000 ? -size : size;
 }

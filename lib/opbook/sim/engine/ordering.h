@@ -25,7 +25,9 @@ class Ordering {
     fenced_blocks_.clear();
   }
 
-  void begin_block(size_t number) { blocks_began_.resize(number + 1, block_began = barrier = tick()); }
+  void begin_block(size_t number) {
+    blocks_began_.resize(number + 1, block_began = barrier = tick());
+  }
 
   // The thread that left this stamp in the current launch, counted over the grid.
   int64_t thread_of(Stamp stamp) const {

@@ -15,15 +15,8 @@ namespace opbook::sim {
 inline Clock& launch_clock = *new Clock;
 inline Time oldest_unordered;
 
-// Stamps have no room for a pointer, so lines are numbered as they are met.
-inline std::vector<const Line*>& lines_by_id = *new std::vector<const Line*>(1);
-
 inline uint64_t stamp_bits_of(const Line* line) {
-  if (line && !line->id && lines_by_id.size() < Stamp::kMaxLines) {
-    line->id = lines_by_id.size();
-    lines_by_id.push_back(line);
-  }
-  return line ? line->id << Stamp::kLineShift : 0;
+  return uint64_t{id_of(line)} << Stamp::kLineShift;
 }
 
 inline Stamp stamp_of(Kind kind, uint64_t line_bits) {

@@ -3,6 +3,7 @@
 
 #include "races.h"
 #include "runaway.h"
+#include "traffic.h"
 
 namespace opbook::sim {
 
@@ -50,6 +51,7 @@ OPBOOK_HOT void* next_turn() {
 OPBOOK_HOT void pass_turn(void** from) {
   if (!launch.is_fast) {
     if (second_write) judge_second_write();
+    if (launch.is_traced) traffic.settle_values();
     pace.resumed_at = pace.steps;
   }
   opbook_switch(from, next_turn());

@@ -28,8 +28,10 @@ void* opbook_shared_pointer(uint32_t address) {
   if (number >= here.block->windows.size()) {
     Finding("bad-pointer")
         .at(caller)
-        .says("uses 0x%x as an address in shared memory, and it is none. "
-              "__cvta_generic_to_shared makes one from a pointer", address)
+        .says(
+            "uses 0x%x as an address in shared memory, and it is none. "
+            "__cvta_generic_to_shared makes one from a pointer",
+            address)
         .stop(cudaErrorIllegalAddress);
   }
   return reinterpret_cast<void*>(here.block->windows[number] + address % (1 << kWindowBits));
@@ -59,6 +61,7 @@ void opbook_end_copy(void* to, const void* from, size_t size, size_t given, cons
     Array* array = array_holding(address, size);
     if (array && array->space == Space::shared) {
       if (array->awaited.size() < array->bytes) array->awaited.resize(array->bytes), sites.clear();
+      if (launch.is_traced) traffic.set_last_value(from, given);
       return copies.issue({array, address - array->start(), size, given, from, barrier,
                            stamp_bits_of(line_of(caller))});
     }

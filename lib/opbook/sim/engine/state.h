@@ -32,6 +32,7 @@ struct alignas(64) Thread {
   uint3 index;
   uint32_t number;  // in its block
   State state;
+  uint8_t alignment;  // of the struct that it is accessing, if that is less than its size
   const uintptr_t* kernel_frame;
 
   // Where it waits, and with what.
@@ -115,7 +116,7 @@ inline OPBOOK_THREAD_LOCAL Here here;
 // Mirrored by `Settings` in runtime.py. limits.py explains them.
 struct Settings {
   int64_t max_threads, max_bytes, max_steps, max_printed_bytes;
-  int64_t goes_on, is_traced, max_traced_threads, max_accesses;
+  int64_t goes_on, is_traced, is_profiled, max_traced_threads, max_accesses;
   int64_t multiprocessors;
 };
 
@@ -136,6 +137,7 @@ struct Launch {
 
   // Known once the first thread has entered the kernel.
   const Unit* unit = nullptr;
+  const Kernel* entry = nullptr;
   const DynamicView* view = nullptr;
   const char* parameters = "";  // their names, each with a 0 behind it
   size_t static_shared_bytes = 0, allowed_shared_bytes = 0, storage_bytes = 0;
@@ -231,7 +233,8 @@ inline uint64_t path_to(Caller caller) {
 inline const char* name_of_storage(const Array& array) {
   const char* name = launch.parameters;
   for (size_t index = 0; here.block && *name && index < launch.arguments.size(); ++index) {
-    if (memory.beside(reinterpret_cast<uintptr_t>(launch.arguments[index].pointer)) == &array) return name;
+    if (memory.beside(reinterpret_cast<uintptr_t>(launch.arguments[index].pointer)) == &array)
+      return name;
     name += std::strlen(name) + 1;
   }
   return "tensor";

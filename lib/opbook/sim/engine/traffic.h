@@ -1,18 +1,16 @@
-// Groups accesses into the requests that a warp would make, and counts what each would cost.
-//
-// Threads run one after another, and each logs the code that it passes through. At a barrier the
-// logs of a warp are replayed side by side. The lanes that are earliest in the code go next, all
-// together, so lanes that part at a branch meet again after it, as they do on a GPU. Lanes that
-// have jumped back to a loop's start wait there for those that will follow.
+// Follows a launch that is traced or profiled. A trace keeps each access, and a profile only sums.
 #pragma once
 
-#include "reporting.h"
+#include "profile.h"
 
 namespace opbook::sim {
+
+using Value = std::array<int32_t, 4>;
 
 // In the order of `_COLUMNS` in tracing.py. `cost` is its request's sectors, or its bank conflicts.
 struct Access {
   int32_t thread, line, array, offset, size, kind, phase, request, cost;
+  Value value;
 };
 
 class Traffic {
@@ -23,28 +21,33 @@ class Traffic {
   void begin_call() {
     accesses = std::vector<Access>();
     launches.clear();
-    for (auto& log : logs_) log = std::vector<Event>();
-    path_ends_.assign(1, 0);
-    paths_.clear();
-    known_paths_.assign(1024, {});
-    logged_ = touched_ = 0;
+    touched_ = 0;
   }
 
   void begin_launch() {
-    arrays_.clear();
+    lockstep_.reset(), profile.begin_launch();
+    arrays_.clear(), values_ = {}, unsettled_.clear();
     sectors_ = conflicts_ = requests_ = 0;
+    next_replay_ = kLoggedBeforeReplay;
     std::memset(efforts_, 0, sizeof efforts_);
     max_ = {};
   }
 
+  // A branch in one of our headers is no branch on a GPU, and so gets no line.
   __attribute__((noinline)) void log_step(Caller caller) {
     ++efforts_[here.thread->number].steps;
-    log({position_of(caller)});
+    const Unit* unit = unit_of(caller, launch.unit);
+    const Line* line = unit ? unit->line_at(caller) : nullptr;
+    log({.line = id_of(line && !line->is_blamed ? line_of(caller) : line)}, caller);
   }
 
   // These lanes of the warp that starts at thread `first` have met in a shuffle, vote or sync.
   __attribute__((noinline)) void log_collective(Collective what, uint32_t first, uint32_t lanes) {
-    const bool is_shuffle = what >= Collective::shuffle && what <= Collective::shuffle_xor;
+    const bool is_shuffle = (what >= Collective::shuffle && what <= Collective::shuffle_xor) ||
+                            what == Collective::reduce;
+    const Thread& leader = here.block->threads[first + __builtin_ctz(lanes)];
+    Profile::Counts& counts = profile.of(id_of(line_of(leader.caller, &leader)));
+    counts.shuffles += is_shuffle, counts.products += what == Collective::multiply;
     int64_t depth = 0;
     for (uint32_t rest = lanes; rest; rest &= rest - 1)
       raise_to(depth, efforts_[first + __builtin_ctz(rest)].depth);
@@ -55,24 +58,40 @@ class Traffic {
     }
   }
 
-  void log_barrier(const Line*) {}
+  void log_barrier(const Line* line) { ++profile.of(id_of(line)).barriers; }
 
-  // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, and any other struct in pieces.
+  // A GPU moves 1, 2, 4, 8 or 16 bytes at a time, as far as the type's alignment allows.
   __attribute__((noinline)) void log_access(Array& array, size_t offset, size_t size, Kind kind,
-                                            Caller caller, const Line* line) {
-    const size_t bits = size | 16 | reinterpret_cast<uintptr_t>(array.data + offset);
+                                            Caller caller, uint32_t line) {
+    const size_t bits =
+        size | 16 | here.thread->alignment | reinterpret_cast<uintptr_t>(array.data + offset);
     const uint8_t piece = bits & -bits;
     if (array.number_in_launch == UINT32_MAX) {
       array.number_in_launch = arrays_.size();
       arrays_.push_back(&array);
     }
-    for (size_t done = 0; done < size; done += piece) {
-      if (++touched_ > launch.settings->max_accesses) refuse();
+    if (kind != Kind::read) settle_values();
+    for (size_t at = offset; at < offset + size; at += piece) {
       ++efforts_[here.thread->number].depth;
-      log({position_of(caller), static_cast<uint32_t>(offset + done),
-           static_cast<int32_t>(line ? line->number : 0),
-           static_cast<uint16_t>(array.number_in_launch), piece, kind});
+      log({0, line, static_cast<uint32_t>(at),
+           launch.is_traced ? keep_value(array.data + at, piece, kind) : 0,
+           static_cast<uint16_t>(array.number_in_launch), piece, kind, array.space},
+          caller);
     }
+  }
+
+  // A hook comes before its write, so the value is taken at the next write or turn.
+  void settle_values() {
+    for (const auto& [number, bytes] : unsettled_)
+      std::memcpy(&values_[number], bytes.data(), bytes.size());
+    unsettled_.clear();
+  }
+
+  // For an asynchronous copy, whose data is not in its place yet.
+  void set_last_value(const void* from, size_t bytes) {
+    if (unsettled_.empty()) return;
+    std::memcpy(&(values_.back() = {}), from, bytes);
+    unsettled_.clear();
   }
 
   // Checked C++ has no warps. `array` is Python's number for a buffer, or -1 for other memory.
@@ -87,8 +106,7 @@ class Traffic {
   }
 
   __attribute__((noinline)) void end_phase() {
-    for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) replay_warp(first);
-    logged_ = 0;
+    replay(false);
     int64_t depth = 0;
     for (uint32_t t = 0; t < launch.threads_per_block; ++t) raise_to(depth, efforts_[t].depth);
     for (uint32_t t = 0; t < launch.threads_per_block; ++t) efforts_[t].depth = depth;
@@ -105,6 +123,9 @@ class Traffic {
   }
 
   OPBOOK_COLD void end_launch() {
+    if (profile.is_always_on()) profile.add_to_file();
+    if (launch.settings->is_profiled) profile.describe(launches);
+    if (!launch.is_traced) return;
     launches.add("{");
     launches.member("kernel", launch.kernel);
     launches.member("grid", launch.config.grid);
@@ -122,20 +143,7 @@ class Traffic {
   }
 
  private:
-  static constexpr size_t kSectorBytes = 32, kBanks = 32, kBankBytes = 4;
-  static constexpr int64_t kMaxLogged = 1 << 24;
-
-  struct Event {
-    uint32_t position, offset;
-    int32_t line;
-    uint16_t array;
-    uint8_t size;  // 0 for a step
-    Kind kind;
-  };
-  struct KnownPath {
-    uint64_t hash;
-    uint32_t position;
-  };
+  static constexpr int64_t kLoggedBeforeReplay = 1 << 20, kMaxLogged = 1 << 24;
 
   // What one thread has done. `depth` counts its accesses, and rises to that of any thread that it
   // waits for.
@@ -143,181 +151,72 @@ class Traffic {
     int64_t depth, steps, shuffles, syncs;
   };
 
-  static int64_t first_thread() { return number_in_grid(here.block->threads[0]); }
-
   static void raise_to(int64_t& value, int64_t other) { value = other > value ? other : value; }
 
   [[noreturn]] OPBOOK_COLD static void refuse() {
     Finding("limit").with_text("limit", "accesses").stop();
   }
 
-  void log(const Event& event) {
-    if (++logged_ > kMaxLogged) Finding("limit").with_text("limit", "logged").stop();
-    logs_[here.thread->number].push_back(event);
+  uint32_t keep_value(const char* address, size_t size, Kind kind) {
+    if (++touched_ > launch.settings->max_accesses) refuse();
+    std::memcpy(&values_.emplace_back(), address, size);
+    if (kind != Kind::read) unsettled_.emplace_back(values_.size() - 1, std::span(address, size));
+    return values_.size() - 1;
   }
 
-  // A number for the chain of calls that leads to `caller`.
-  __attribute__((noinline)) uint32_t position_of(Caller caller) {
-    const uint64_t hash = path_to(caller);
-    KnownPath& known = slot_for(hash);
-    if (known.position) return known.position;
-    for (;; caller = caller.outer()) {
-      paths_.push_back(caller.returns_to);
-      if (is_outermost(caller)) break;
+  // A profile has no limit, so a long stretch between barriers is replayed as it grows. Only where
+  // lanes have drifted far apart is the rest replayed regardless, which can split a request in two.
+  void log(const Event& event, Caller caller) {
+    lockstep_.log(event, caller);
+    if (launch.is_traced) {
+      if (lockstep_.logged > kMaxLogged) Finding("limit").with_text("limit", "logged").stop();
+    } else if (lockstep_.logged > next_replay_) {
+      replay(true);
+      if (lockstep_.logged > kMaxLogged) replay(false);
+      next_replay_ = lockstep_.logged + kLoggedBeforeReplay;
     }
-    path_ends_.push_back(paths_.size());
-    const uint32_t position = path_ends_.size() - 1;
-    known = {hash, position};
-    if (2 * position > known_paths_.size()) {
-      std::vector<KnownPath> before(2 * known_paths_.size());
-      before.swap(known_paths_);
-      for (const KnownPath& path : before) {
-        if (path.position) slot_for(path.hash) = path;
+  }
+
+  __attribute__((noinline)) void replay(bool has_running_threads) {
+    const Block& block = *here.block;
+    for (uint32_t first = 0; first < launch.threads_per_block; first += kWarp) {
+      uint32_t running = 0;
+      for (uint32_t number = first;
+           has_running_threads && number < std::min(first + kWarp, launch.threads_per_block);
+           ++number) {
+        const bool runs =
+            number >= block.started || block.threads[number].state == Thread::State::ready;
+        running |= uint32_t{runs} << number % kWarp;
       }
-    }
-    return position;
-  }
-
-  KnownPath& slot_for(uint64_t hash) {
-    for (size_t slot = hash >> 32;; ++slot) {
-      KnownPath& known = known_paths_[slot & (known_paths_.size() - 1)];
-      if (!known.position || known.hash == hash) return known;
+      lockstep_.replay_warp(first, running, [&](std::span<const Event> together) {
+        const Price price = together[0].size ? price_of(together, arrays_) : Price{};
+        if (together[0].line || together[0].size) profile.add(together, price);
+        if (together[0].size && launch.is_traced) keep(together, price, first);
+      });
     }
   }
 
-  // Compares from the outermost call inwards. Unoptimized code lies in the order of its source.
-  bool is_earlier(uint32_t a, uint32_t b) const {
-    size_t i = path_ends_[a], j = path_ends_[b];
-    while (a != b && i > path_ends_[a - 1] && j > path_ends_[b - 1]) {
-      if (paths_[--i] != paths_[--j]) return paths_[i] < paths_[j];
+  void keep(std::span<const Event> request, Price price, uint32_t first) {
+    const bool is_shared = request[0].space == Space::shared;
+    const int cost = price.units - price.fewest * is_shared;
+    (is_shared ? conflicts_ : sectors_) += cost;
+    for (const Event& event : request) {
+      accesses.push_back(
+          {static_cast<int32_t>(number_in_grid(here.block->threads[first + event.lane])),
+           static_cast<int32_t>(event.line ? lines_by_id[event.line]->number : 0), event.array,
+           static_cast<int32_t>(event.offset), event.size, static_cast<int32_t>(event.kind),
+           static_cast<int32_t>(here.block->barriers_passed), requests_, cost,
+           values_[event.value]});
     }
-    return false;
-  }
-
-  // A lane's place in its log, and the answer to its last `comes_back_to`.
-  struct Cursor {
-    const Event *first, *next, *end;
-    uint32_t asked = 0;
-    const Event* found = nullptr;
-  };
-
-  // Whether the lane reaches `position` before it goes back to anything earlier.
-  bool comes_back_to(Cursor& lane, uint32_t position) const {
-    if (lane.asked != position || lane.found < lane.next) {
-      lane.asked = position, lane.found = lane.next;
-      while (lane.found < lane.end && is_earlier(position, lane.found->position)) ++lane.found;
-    }
-    return lane.found < lane.end && lane.found->position == position;
-  }
-
-  // Returns the event to replay next, and narrows `going` to the lanes that are at it.
-  __attribute__((noinline)) const Event* choose(Cursor* lanes, uint32_t& going) const {
-    for (uint32_t others = going;;) {
-      const Event* leader = nullptr;
-      bool has_jumped_back = false, is_followed = false;
-      for (int lane = 0; lane < kWarp; ++lane) {
-        const Event* event = lanes[lane].next;
-        if (!(others >> lane & 1)) continue;
-        if (!leader || is_earlier(event->position, leader->position)) {
-          leader = event, going = 0, has_jumped_back = false;
-        }
-        if (event->position != leader->position) continue;
-        going |= 1u << lane;
-        has_jumped_back |=
-            event > lanes[lane].first && is_earlier(event->position, event[-1].position);
-      }
-      others &= ~going;
-      for (int lane = 0; has_jumped_back && lane < kWarp; ++lane) {
-        is_followed |= others >> lane & 1 && comes_back_to(lanes[lane], leader->position);
-      }
-      if (!is_followed) return leader;
-    }
-  }
-
-  void replay_warp(uint32_t first) {
-    std::vector<Event>* logs = logs_ + first;
-    Cursor lanes[kWarp];
-    for (int lane = 0; lane < kWarp; ++lane) {
-      const Event* events = logs[lane].data();
-      lanes[lane] = {events, events, events + logs[lane].size()};
-    }
-    for (;;) {
-      uint32_t going = 0;
-      for (int lane = 0; lane < kWarp; ++lane)
-        going |= uint32_t{lanes[lane].next != lanes[lane].end} << lane;
-      if (!going) break;
-      const Event* leader = choose(lanes, going);
-      const size_t start = accesses.size();
-      for (int lane = 0; lane < kWarp; ++lane) {
-        if (!(going >> lane & 1)) continue;
-        const Event& event = *lanes[lane].next;
-        if (event.kind != leader->kind ||
-            (event.size && space_of(event.array) != space_of(leader->array))) {
-          continue;
-        }
-        ++lanes[lane].next;
-        if (!event.size) continue;
-        accesses.push_back({static_cast<int32_t>(first_thread() + first + lane), event.line,
-                            event.array, static_cast<int32_t>(event.offset), event.size,
-                            static_cast<int32_t>(event.kind),
-                            static_cast<int32_t>(here.block->barriers_passed), requests_});
-      }
-      if (leader->size) price(accesses.data() + start, accesses.data() + accesses.size());
-    }
-    for (int lane = 0; lane < kWarp; ++lane) logs[lane].clear();
-  }
-
-  Space space_of(int array) const { return arrays_[array]->space; }
-
-  uintptr_t unit_of(const Access& access, size_t unit_bytes) const {
-    return reinterpret_cast<uintptr_t>(arrays_[access.array]->data + access.offset) / unit_bytes;
-  }
-
-  bool is_first_in_unit(const Access* begin, const Access* access, size_t unit_bytes) const {
-    for (const Access* earlier = access; earlier-- > begin;) {
-      if (unit_of(*earlier, unit_bytes) == unit_of(*access, unit_bytes)) return false;
-    }
-    return true;
-  }
-
-  // A bank serves one word in a pass, to any number of lanes. Accesses of 8 or 16 bytes are served
-  // for half or a quarter of the warp at a time, and only a clash inside such a group is extra.
-  int conflicts_of(const Access* begin, const Access* end) const {
-    const int group_lanes = begin->size <= 4 ? kWarp : kBanks * kBankBytes / begin->size;
-    auto group_of = [&](const Access* a) { return (a->thread - first_thread()) / group_lanes; };
-    int conflicts = 0;
-    while (begin < end) {
-      int words[kBanks] = {}, passes = 1;
-      const Access* access = begin;
-      for (; access < end && group_of(access) == group_of(begin); ++access) {
-        if (!is_first_in_unit(begin, access, kBankBytes)) continue;
-        const int in_bank = ++words[unit_of(*access, kBankBytes) % kBanks];
-        if (in_bank > passes) passes = in_bank;
-      }
-      conflicts += passes - 1;
-      begin = access;
-    }
-    return conflicts;
-  }
-
-  void price(Access* begin, Access* end) {
-    int cost = 0;
-    if (space_of(begin->array) == Space::global) {
-      for (const Access* a = begin; a < end; ++a) cost += is_first_in_unit(begin, a, kSectorBytes);
-      sectors_ += cost;
-    } else if (space_of(begin->array) == Space::shared) {
-      conflicts_ += cost = conflicts_of(begin, end);
-    }
-    for (Access* access = begin; access < end; ++access) access->cost = cost;
     ++requests_;
   }
 
-  std::vector<Event> logs_[kMaxThreads];
+  Lockstep lockstep_;
   Effort efforts_[kMaxThreads], max_;
   std::vector<const Array*> arrays_;
-  std::vector<uintptr_t> paths_, path_ends_;  // innermost call first
-  std::vector<KnownPath> known_paths_;
-  int64_t logged_ = 0, touched_ = 0, sectors_ = 0, conflicts_ = 0;
+  std::vector<Value> values_;
+  std::vector<std::pair<size_t, std::span<const char>>> unsettled_;
+  int64_t next_replay_ = 0, touched_ = 0, sectors_ = 0, conflicts_ = 0;
   int32_t requests_ = 0;
 };
 

@@ -3,15 +3,26 @@
 
 #include "matrices.h"
 #include "scheduler.h"
-#include "traffic.h"
 
 namespace opbook::sim {
 
 inline const char* name_of(Collective what) {
-  constexpr const char* kNames[] = {"__syncwarp",       "__shfl_sync",     "__shfl_up_sync",
-                                    "__shfl_down_sync", "__shfl_xor_sync", "__ballot_sync",
-                                    "__any_sync",       "__all_sync",      "__match_any_sync",
-                                    "__match_all_sync", "__activemask", "a __reduce function", "a matrix load or store", "a matrix load", "a matrix store", "a matrix product"};
+  constexpr const char* kNames[] = {"__syncwarp",
+                                    "__shfl_sync",
+                                    "__shfl_up_sync",
+                                    "__shfl_down_sync",
+                                    "__shfl_xor_sync",
+                                    "__ballot_sync",
+                                    "__any_sync",
+                                    "__all_sync",
+                                    "__match_any_sync",
+                                    "__match_all_sync",
+                                    "__activemask",
+                                    "a __reduce function",
+                                    "a matrix load or store",
+                                    "a matrix load",
+                                    "a matrix store",
+                                    "a matrix product"};
   return kNames[static_cast<int>(what)];
 }
 
@@ -97,7 +108,7 @@ class Lanes {
   uint32_t partners_of(const Thread& thread) const {
     return select(thread.mask & waiting_, [&](const Thread& other) {
       return other.mask == thread.mask && other.collective == thread.collective &&
- (thread.collective < Collective::meet || other.path == thread.path);
+             (thread.collective < Collective::meet || other.path == thread.path);
     });
   }
 
@@ -239,8 +250,9 @@ inline void join_whole_warp(Collective what, const void* part, uint64_t matrix, 
   if (!(thread.value >> thread.lane() & 1)) {
     Finding("mask")
         .at(caller)
-        .says("gives wmma another address or stride than lane 0 does. The lanes of a warp share "
-              "one matrix")
+        .says(
+            "gives wmma another address or stride than lane 0 does. The lanes of a warp share "
+            "one matrix")
         .stop(cudaErrorIllegalInstruction);
   }
 }
@@ -253,16 +265,15 @@ void opbook_meet_at_matrix(const void* first, size_t stride_bytes) {
   const Caller caller = OPBOOK_CALLER;
   const auto address = reinterpret_cast<uintptr_t>(first);
   join_whole_warp(Collective::meet, nullptr, address ^ stride_bytes << 47, caller);
-  if (launch.is_fast || (address % 32 == 0 && stride_bytes % 16 == 0)) return;
+  // The guide asks for addresses that are multiples of 32, and tuned code gets along with 16.
+  if (launch.is_fast || (address | stride_bytes) % 16 == 0) return;
   Finding finding("misaligned");
   if (stride_bytes % 16) {
     finding.says("gives wmma a stride of %zu bytes, which must be a multiple of 16", stride_bytes);
   } else {
-    finding.says("gives wmma a matrix that starts %zu bytes past a multiple of 32", address % 32);
+    finding.says("gives wmma a matrix that starts %zu bytes past a multiple of 16", address % 16);
   }
-  // No instruction of today's GPUs needs more than 16.
-  if ((address | stride_bytes) % 16) finding.at(caller).stop(cudaErrorMisalignedAddress);
-  finding.at(caller).as_warning().report();
+  finding.at(caller).stop(cudaErrorMisalignedAddress);
 }
 
 void opbook_shuffle(Collective what, unsigned mask, const void* given, void* received, size_t bytes,

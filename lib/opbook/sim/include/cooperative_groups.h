@@ -3,7 +3,7 @@
 #define _COOPERATIVE_GROUPS_H_
 
 #ifdef __CUDACC__
-#include <opbook/sim/scratch.h>
+#include <opbook/sim/library_kernels.h>
 
 namespace cooperative_groups {
 
@@ -161,9 +161,9 @@ class Tile : public coalesced_group {
  public:
   Tile(unsigned index, unsigned tiles) : coalesced_group(tile_mask(kThreads), index, tiles) {}
 
-#define OPBOOK_TILE_SHUFFLE(name, what)                                      \
-  template <class Value>                                                     \
-  Value name(Value value, int argument) const {                              \
+#define OPBOOK_TILE_SHUFFLE(name, what)                                        \
+  template <class Value>                                                       \
+  Value name(Value value, int argument) const {                                \
     return shuffle_object(Collective::what, mask_, value, argument, kThreads); \
   }
   OPBOOK_TILE_SHUFFLE(shfl, shuffle)
@@ -183,7 +183,7 @@ class Tile<kThreads, true> : public thread_group {
   // One lane of each warp gives a value. `use` gets those of all the tile's warps.
   template <class Value, class Use>
   auto across_warps(const Value& value, unsigned giver, const Use& use) const {
-    Value* const slots = slots_of_warps<Value>();
+    Value* const slots = own_shared<Value[kMaxThreads / kWarp]>();
     if (lane_in_warp() == giver) slots[thread_in_block() / kWarp] = value;
     sync();
     const auto result = use(slots + thread_in_block() / kThreads * (kThreads / kWarp));
@@ -193,7 +193,8 @@ class Tile<kThreads, true> : public thread_group {
 
   template <class Value>
   Value shfl(Value value, unsigned rank) const {
-    return across_warps(value, rank % kWarp, [=](Value* all) { return all[rank % kThreads / kWarp]; });
+    return across_warps(value, rank % kWarp,
+                        [=](Value* all) { return all[rank % kThreads / kWarp]; });
   }
   int any(int predicate) const {
     return across_warps(__any_sync(~0u, predicate), 0, [](int* all) {

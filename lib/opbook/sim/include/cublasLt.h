@@ -66,16 +66,19 @@ inline cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t*
   return *preference = cublasLtMatmulPreference_t(preference), CUBLAS_STATUS_SUCCESS;
 }
 
-inline cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
-    cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-    cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatmulPreference_t, int,
-    cublasLtMatmulHeuristicResult_t* results, int* count) {
+inline cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t,
+                                                     cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                                     cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                                     cublasLtMatmulPreference_t, int,
+                                                     cublasLtMatmulHeuristicResult_t* results,
+                                                     int* count) {
   return *results = {}, *count = 1, CUBLAS_STATUS_SUCCESS;
 }
 
 inline cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
                                                  int64_t rows, int64_t columns, int64_t leading) {
-  return *layout = new cublasLtMatrixLayoutOpaque_t{type, rows, columns, leading}, CUBLAS_STATUS_SUCCESS;
+  return *layout = new cublasLtMatrixLayoutOpaque_t{type, rows, columns, leading},
+         CUBLAS_STATUS_SUCCESS;
 }
 inline cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
   return delete layout, CUBLAS_STATUS_SUCCESS;
@@ -94,7 +97,8 @@ inline cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) {
   }
 
 inline cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
-    cublasLtMatrixLayoutAttribute_t attribute, const void* value, size_t size) {
+                                                       cublasLtMatrixLayoutAttribute_t attribute,
+                                                       const void* value, size_t size) {
   OPBOOK_SET_IF(CUBLASLT_MATRIX_LAYOUT_ORDER, layout->is_row_major)
   OPBOOK_SET_IF(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, layout->batches)
   OPBOOK_SET_IF(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, layout->batch_step)
@@ -102,7 +106,8 @@ inline cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t la
 }
 
 inline cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,
-    cublasLtMatmulDescAttributes_t attribute, const void* value, size_t size) {
+                                                     cublasLtMatmulDescAttributes_t attribute,
+                                                     const void* value, size_t size) {
   OPBOOK_SET_IF(CUBLASLT_MATMUL_DESC_TRANSA, product->a_is)
   OPBOOK_SET_IF(CUBLASLT_MATMUL_DESC_TRANSB, product->b_is)
   OPBOOK_SET_IF(CUBLASLT_MATMUL_DESC_EPILOGUE, product->epilogue)
@@ -111,29 +116,38 @@ inline cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t produc
 }
 
 inline cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t product,
-    const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
-    cublasLtMatrixLayout_t b_layout, const void* beta, const void* c, cublasLtMatrixLayout_t c_layout,
-    void* d, cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*, size_t, cudaStream_t stream) {
+                                     const void* alpha, const void* a,
+                                     cublasLtMatrixLayout_t a_layout, const void* b,
+                                     cublasLtMatrixLayout_t b_layout, const void* beta,
+                                     const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                                     cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*,
+                                     void*, size_t, cudaStream_t stream) {
   using namespace opbook::sim;
   cublasContext context = {stream};
-  if (product->epilogue != CUBLASLT_EPILOGUE_DEFAULT && product->epilogue != CUBLASLT_EPILOGUE_BIAS) {
+  if (product->epilogue != CUBLASLT_EPILOGUE_DEFAULT &&
+      product->epilogue != CUBLASLT_EPILOGUE_BIAS) {
     opbook_lacks("an epilogue of cuBLASLt other than a bias");
   }
   if (c != d && blas::scalar(context, beta, product->scale) != 0) {
     opbook_lacks("a cublasLtMatmul that adds a C other than its D");
   }
-  const int64_t m = d_layout->rows, n = d_layout->columns, k = product->a_is ? a_layout->rows : a_layout->columns;
+  const int64_t m = d_layout->rows, n = d_layout->columns,
+                k = product->a_is ? a_layout->rows : a_layout->columns;
   if (m * k != a_layout->rows * a_layout->columns || k * n != b_layout->rows * b_layout->columns ||
-      k != (product->b_is ? b_layout->columns : b_layout->rows) || (c_layout && c_layout->rows != m)) {
+      k != (product->b_is ? b_layout->columns : b_layout->rows) ||
+      (c_layout && c_layout->rows != m)) {
     return blas::refuse(__func__, "the shapes of its matrices do not fit together");
   }
   const blas::Columns result = d_layout->of(d);
-  cublasStatus_t status = blas::gemm(__func__, &context, m, n, k, alpha, a_layout->of(a, product->a_is),
-      b_layout->of(b, product->b_is), beta, result, product->scale, d_layout->batches);
-  const int biased = product->epilogue == CUBLASLT_EPILOGUE_BIAS && product->bias ? d_layout->batches : 0;
+  cublasStatus_t status =
+      blas::gemm(__func__, &context, m, n, k, alpha, a_layout->of(a, product->a_is),
+                 b_layout->of(b, product->b_is), beta, result, product->scale, d_layout->batches);
+  const int biased =
+      product->epilogue == CUBLASLT_EPILOGUE_BIAS && product->bias ? d_layout->batches : 0;
   for (int batch = 0; batch < biased && !status; ++batch) {
     const Strided bias = {product->bias, d_layout->type, 1, 1};
-    status = blas::status_of(opbook_gemm(__func__, stream, {m, n, 1, 1, 1, bias, {}, result.at(batch), true}));
+    status = blas::status_of(
+        opbook_gemm(__func__, stream, {m, n, 1, 1, 1, bias, {}, result.at(batch), true}));
   }
   return status;
 }

@@ -49,7 +49,8 @@ struct curandGenerator_st {
   template <class Value, class Draw>
   curandStatus_t fill(const char* function, Value* to, size_t count, size_t multiple, Draw draw) {
     if (count % multiple) {
-      opbook::sim::opbook_refuse(function, "it makes normal numbers in pairs, and the count is odd");
+      opbook::sim::opbook_refuse(function,
+                                 "it makes normal numbers in pairs, and the count is odd");
       return CURAND_STATUS_LENGTH_NOT_MULTIPLE;
     }
     Value* const numbers = is_for_host ? to : new Value[count];
@@ -57,7 +58,8 @@ struct curandGenerator_st {
     for (size_t index = 0; index < count; ++index) numbers[index] = draw(&own);
     state = own;
     if (is_for_host) return CURAND_STATUS_SUCCESS;
-    const cudaError_t error = cudaMemcpyAsync(to, numbers, count * sizeof *to, cudaMemcpyHostToDevice, stream);
+    const cudaError_t error =
+        cudaMemcpyAsync(to, numbers, count * sizeof *to, cudaMemcpyHostToDevice, stream);
     delete[] numbers;
     return error ? CURAND_STATUS_LAUNCH_FAILURE : CURAND_STATUS_SUCCESS;
   }
@@ -81,7 +83,8 @@ inline curandStatus_t curandCreateGeneratorHost(curandGenerator_t* generator, cu
 inline curandStatus_t curandDestroyGenerator(curandGenerator_t generator) {
   return delete generator, CURAND_STATUS_SUCCESS;
 }
-inline curandStatus_t curandSetPseudoRandomGeneratorSeed(curandGenerator_t generator, uint64_t seed) {
+inline curandStatus_t curandSetPseudoRandomGeneratorSeed(curandGenerator_t generator,
+                                                         uint64_t seed) {
   return generator->seed = seed, generator->restart();
 }
 inline curandStatus_t curandSetGeneratorOffset(curandGenerator_t generator, uint64_t offset) {
@@ -94,15 +97,16 @@ inline curandStatus_t curandSetStream(curandGenerator_t generator, cudaStream_t 
   return generator->stream = stream, CURAND_STATUS_SUCCESS;
 }
 
-#define OPBOOK_GENERATE(name, Value, multiple, number, ...)                                  \
+#define OPBOOK_GENERATE(name, Value, multiple, number, ...)                                      \
   inline curandStatus_t name(curandGenerator_t generator, Value* to, size_t count __VA_ARGS__) { \
-    return generator->fill(__func__, to, count, multiple, [=](curandState* state) { return number; }); \
+    return generator->fill(__func__, to, count, multiple,                                        \
+                           [=](curandState* state) { return number; });                          \
   }
-#define OPBOOK_GENERATE_REALS(Suffix, suffix, Real)                                            \
-  OPBOOK_GENERATE(curandGenerateUniform##Suffix, Real, 1, curand_uniform##suffix(state), )     \
-  OPBOOK_GENERATE(curandGenerateNormal##Suffix, Real, 2,                                       \
+#define OPBOOK_GENERATE_REALS(Suffix, suffix, Real)                                             \
+  OPBOOK_GENERATE(curandGenerateUniform##Suffix, Real, 1, curand_uniform##suffix(state), )      \
+  OPBOOK_GENERATE(curandGenerateNormal##Suffix, Real, 2,                                        \
                   mean + deviation * curand_normal##suffix(state), , Real mean, Real deviation) \
-  OPBOOK_GENERATE(curandGenerateLogNormal##Suffix, Real, 2,                                    \
+  OPBOOK_GENERATE(curandGenerateLogNormal##Suffix, Real, 2,                                     \
                   curand_log_normal##suffix(state, mean, deviation), , Real mean, Real deviation)
 OPBOOK_GENERATE(curandGenerate, unsigned, 1, curand(state), )
 OPBOOK_GENERATE_REALS(, , float)

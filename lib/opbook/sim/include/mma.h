@@ -73,13 +73,14 @@ void load(Fragment& fragment, const Stored* matrix, size_t stride, bool is_trans
       const int lane = lane_in_warp(), tile = first + lane / 8;
       const size_t down = tile % (rows / 8) * 8, across = tile / (rows / 8) * 8;
       const size_t row = (is_transposed ? across : down) + lane % 8;
-      ptx::load_tiles(fragment.x + 2 * first, matrix + row * stride + (is_transposed ? down : across),
+      ptx::load_tiles(fragment.x + 2 * first,
+                      matrix + row * stride + (is_transposed ? down : across),
                       held < 8 ? held / 2 : 4, is_transposed);
     }
   } else {
-    for_each_run<rows, held, Fragment::kRun>(matrix, stride, is_transposed, [&](int index, auto* at) {
-      *decltype(at)(fragment.x + index) = *at;
-    });
+    for_each_run<rows, held, Fragment::kRun>(
+        matrix, stride, is_transposed,
+        [&](int index, auto* at) { *decltype(at)(fragment.x + index) = *at; });
   }
   for (int index = held; index < Fragment::num_elements; ++index) {
     fragment.x[index] = fragment.x[index - held];
@@ -99,7 +100,8 @@ struct fragment {
       std::conditional_t<std::is_same_v<Value, precision::tf32>, float, Value>;
   static constexpr int kRows = std::is_same_v<Use, matrix_b> ? kN : kM;
   static constexpr int kHeld = kRows * (kIsSum ? kN : kK) / 32;
-  static constexpr int kRun = kIsSum ? detail::kSumRun : detail::run_of(sizeof(storage_element_type));
+  static constexpr int kRun =
+      kIsSum ? detail::kSumRun : detail::run_of(sizeof(storage_element_type));
   // A factor of halves has 16 on every GPU, since the first tensor cores held each one twice.
   static constexpr int num_elements = !kIsSum && std::is_same_v<Value, half> ? 16 : kHeld;
   static constexpr int num_storage_elements = num_elements;

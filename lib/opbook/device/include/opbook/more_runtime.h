@@ -8,7 +8,8 @@ constexpr unsigned cudaUserObjectNoDestructorSync = 1, cudaGraphUserObjectMove =
 
 template <class... Edges>
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
-                                     unsigned long long* id, cudaGraph_t* graph, decltype(nullptr), Edges...) {
+                                     unsigned long long* id, cudaGraph_t* graph, decltype(nullptr),
+                                     Edges...) {
   return cudaStreamGetCaptureInfo(stream, status, id, graph);
 }
 #define cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo

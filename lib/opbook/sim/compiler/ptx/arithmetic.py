@@ -176,7 +176,10 @@ def select(instruction: Instruction) -> str:
 
 
 def dot_bytes(instruction: Instruction) -> str:
-    kinds, (target, *factors, addend) = [instruction.take_type() for _ in "ab"], instruction.split(4)
+    kinds, (target, *factors, addend) = (
+        [instruction.take_type() for _ in "ab"],
+        instruction.split(4),
+    )
     products = [
         " * ".join(
             f"int({TYPES[kind[0] + '8']}({instruction.bits(factor)} >> {8 * byte}))"

@@ -63,7 +63,9 @@ def store(instruction: Instruction) -> str:
             f"{SIM}Kind::exchange, [&]({TYPES[kind]}) {{ return {values}; }});"
         )
     turn = f"{SIM}opbook_take_turn({address}); " * bool(instruction.take("volatile"))
-    return f"{turn}alignas(16) {TYPES[kind]} values[] = {{{values}}}; ptx::store({address}, values);"
+    return (
+        f"{turn}alignas(16) {TYPES[kind]} values[] = {{{values}}}; ptx::store({address}, values);"
+    )
 
 
 def update(instruction: Instruction) -> str:

@@ -20,7 +20,9 @@ inline cudaError_t check_graph(const Request& request, const void* graph) {
 }
 
 // A node's handle is its number, counted from 1.
-inline cudaGraphNode_t handle_of(size_t node) { return reinterpret_cast<cudaGraphNode_t>(node + 1); }
+inline cudaGraphNode_t handle_of(size_t node) {
+  return reinterpret_cast<cudaGraphNode_t>(node + 1);
+}
 
 // Whether each node comes before one of `last`.
 inline bool is_joined(const CUgraph_st& graph, Nodes last) {
@@ -46,7 +48,9 @@ inline void end_capture(Capture* capture) {
 inline cudaError_t run_graph(const Request& request, const CUgraph_st& graph, cudaStream_t handle) {
   OPBOOK_STREAM(stream, handle);
   if (stream->capture) {
-    return stream->record([graph](const Request& replay, cudaStream_t lane) { return run_graph(replay, graph, lane); });
+    return stream->record([graph](const Request& replay, cudaStream_t lane) {
+      return run_graph(replay, graph, lane);
+    });
   }
   const Clock start = streams.catch_up(*stream);
   std::vector<Stream*> lanes = {stream};
@@ -56,22 +60,27 @@ inline cudaError_t run_graph(const Request& request, const CUgraph_st& graph, cu
     Clock ready = start;
     for (const size_t earlier : node.after) ready.merge(done[earlier]);
     ready.merge(streams.host);
-    auto lane = std::find_if(lanes.begin(), lanes.end(), [&](Stream* it) { return ready.covers(it->clock); });
-    if (lane == lanes.end()) lane = lanes.insert(lane, &streams.create(stream->device, cudaStreamNonBlocking));
+    auto lane = std::find_if(lanes.begin(), lanes.end(),
+                             [&](Stream* it) { return ready.covers(it->clock); });
+    if (lane == lanes.end())
+      lane = lanes.insert(lane, &streams.create(stream->device, cudaStreamNonBlocking));
     (*lane)->clock.merge(ready);
     if ((error = node.replay(request, *lane))) break;
     done.push_back((*lane)->clock);
   }
-  for (Stream* lane : std::span(lanes).subspan(1)) stream->clock.merge(lane->clock), lane->is_live = false;
+  for (Stream* lane : std::span(lanes).subspan(1))
+    stream->clock.merge(lane->clock), lane->is_live = false;
   return error;
 }
 
 cudaError_t opbook_add_node(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
-                            size_t count, cudaError_t (*issue)(const void*, cudaStream_t), const void* given) {
+                            size_t count, cudaError_t (*issue)(const void*, cudaStream_t),
+                            const void* given) {
   const Request request("adding a node", OPBOOK_CALLER);
   OPBOOK_TRY(check_graph(request, graph));
   Nodes earlier;
-  for (const cudaGraphNode_t handle : std::span(after, count)) earlier.insert(uintptr_t(handle) - 1);
+  for (const cudaGraphNode_t handle : std::span(after, count))
+    earlier.insert(uintptr_t(handle) - 1);
   if (count && *earlier.rbegin() >= graph->nodes.size()) {
     return request.fail(cudaErrorInvalidValue, "a node that it is to wait for is not in the graph");
   }
@@ -79,7 +88,8 @@ cudaError_t opbook_add_node(cudaGraphNode_t* node, cudaGraph_t graph, const cuda
   Stream& stream = streams.create(here.device, cudaStreamNonBlocking);
   stream.capture = &capture, stream.frontier = earlier;
   const cudaError_t error = issue(given, &stream);
-  if (!error && stream.frontier == earlier) stream.record([](const Request&, cudaStream_t) { return cudaSuccess; });
+  if (!error && stream.frontier == earlier)
+    stream.record([](const Request&, cudaStream_t) { return cudaSuccess; });
   stream.capture = nullptr, stream.is_live = false;
   return *node = handle_of(graph->nodes.size() - 1), error;
 }
@@ -92,10 +102,13 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   OPBOOK_REQUEST;
   OPBOOK_STREAM(stream, handle);
   if (stream->is_legacy) {
-    return request.fail(cudaErrorStreamCaptureUnsupported, "the default stream cannot be captured. Create another");
+    return request.fail(cudaErrorStreamCaptureUnsupported,
+                        "the default stream cannot be captured. Create another");
   }
-  if (stream->capture) return request.fail(cudaErrorIllegalState, "its stream is being captured already");
-  stream->capture = captures.emplace_back(new Capture{new_graph(), stream, mode == cudaStreamCaptureModeRelaxed});
+  if (stream->capture)
+    return request.fail(cudaErrorIllegalState, "its stream is being captured already");
+  stream->capture =
+      captures.emplace_back(new Capture{new_graph(), stream, mode == cudaStreamCaptureModeRelaxed});
   return cudaSuccess;
 }
 
@@ -103,7 +116,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   OPBOOK_REQUEST;
   OPBOOK_TRY(request.check_result(graph));
   OPBOOK_STREAM(stream, handle);
-  if (!stream->capture) return request.fail(cudaErrorIllegalState, "its stream is not being captured");
+  if (!stream->capture)
+    return request.fail(cudaErrorIllegalState, "its stream is not being captured");
   const Capture capture = *stream->capture;
   if (capture.origin != stream) {
     return request.fail(cudaErrorStreamCaptureUnmatched, "the capture has begun in another stream");
@@ -114,8 +128,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   if (*graph) return cudaSuccess;
   graphs.erase(capture.graph), delete capture.graph;
   return capture.is_spoiled
-             ? request.fail(cudaErrorStreamCaptureInvalidated, "a call during the capture has failed")
-             : request.fail(cudaErrorStreamCaptureUnjoined, "this stream does not wait for the work of another that has joined the capture");
+             ? request.fail(cudaErrorStreamCaptureInvalidated,
+                            "a call during the capture has failed")
+             : request.fail(
+                   cudaErrorStreamCaptureUnjoined,
+                   "this stream does not wait for the work of another that has joined the capture");
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status,
@@ -127,7 +144,8 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
   if (!capture) return *status = cudaStreamCaptureStatusNone, cudaSuccess;
   if (id) *id = uintptr_t(capture->graph);
   if (graph) *graph = capture->graph;
-  *status = capture->is_spoiled ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
+  *status =
+      capture->is_spoiled ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
   return cudaSuccess;
 }
 
@@ -159,14 +177,16 @@ cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t*
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphExecUpdate(cudaGraphExec_t ready, cudaGraph_t graph, cudaGraphExecUpdateResultInfo* info) {
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t ready, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* info) {
   OPBOOK_REQUEST;
   OPBOOK_TRY(request.check_result(info));
   OPBOOK_TRY(check_graph(request, ready));
   OPBOOK_TRY(check_graph(request, graph));
   std::vector<Node>& nodes = cudaGraph_t(ready)->nodes;
   auto waits_alike = [](const Node& a, const Node& b) { return a.after == b.after; };
-  if (std::equal(nodes.begin(), nodes.end(), graph->nodes.begin(), graph->nodes.end(), waits_alike)) {
+  if (std::equal(nodes.begin(), nodes.end(), graph->nodes.begin(), graph->nodes.end(),
+                 waits_alike)) {
     return nodes = graph->nodes, *info = {}, cudaSuccess;
   }
   *info = {cudaGraphExecUpdateErrorTopologyChanged};

@@ -45,7 +45,8 @@ cudaError_t cudaLaunchKernel(const void* address, dim3 grid, dim3 block, void** 
 }
 
 cudaError_t cudaLaunchCooperativeKernel(const void* address, dim3 grid, dim3 block,
-                                        void** arguments, size_t shared_bytes, cudaStream_t stream) {
+                                        void** arguments, size_t shared_bytes,
+                                        cudaStream_t stream) {
   Config config(grid, block, shared_bytes, stream);
   config.is_cooperative = true;
   return launch_by_address(__func__, OPBOOK_CALLER, address, config, arguments);

@@ -45,13 +45,20 @@ class Operand {
  private:
   static Element element_of(cudaDataType type) {
     switch (type) {
-      case CUDA_R_16F: return Element::f16;
-      case CUDA_R_16BF: return Element::bf16;
-      case CUDA_R_64F: return Element::f64;
-      case CUDA_R_8I: return Element::s8;
-      case CUDA_R_8U: return Element::u8;
-      case CUDA_R_32I: return Element::s32;
-      default: return Element::f32;
+      case CUDA_R_16F:
+        return Element::f16;
+      case CUDA_R_16BF:
+        return Element::bf16;
+      case CUDA_R_64F:
+        return Element::f64;
+      case CUDA_R_8I:
+        return Element::s8;
+      case CUDA_R_8U:
+        return Element::u8;
+      case CUDA_R_32I:
+        return Element::s32;
+      default:
+        return Element::f32;
     }
   }
 
@@ -78,12 +85,14 @@ inline void add_product(const Gemm& gemm, const double* a, const double* b, doub
   constexpr int64_t kBlock = 128;
   for (int64_t top = 0; top < gemm.k; top += kBlock) {
     for (int64_t left = 0; left < gemm.n; left += kBlock) {
-      const int64_t bottom = std::min(top + kBlock, gemm.k), width = std::min(kBlock, gemm.n - left);
+      const int64_t bottom = std::min(top + kBlock, gemm.k),
+                    width = std::min(kBlock, gemm.n - left);
       for (int64_t row = 0; row < gemm.m; ++row) {
         for (int64_t k = top; k < bottom; ++k) {
           const double scale = gemm.alpha * a[row * gemm.k + k], *from = b + k * gemm.n + left;
           double* const to = sums + row * gemm.n + left;
-          for (int64_t at = 0; at + 1 < width; at += 2) *(Two*)(to + at) += scale * *(Two*)(from + at);
+          for (int64_t at = 0; at + 1 < width; at += 2)
+            *(Two*)(to + at) += scale * *(Two*)(from + at);
           if (width % 2) to[width - 1] += scale * from[width - 1];
         }
       }
@@ -95,7 +104,8 @@ inline cudaError_t run_gemm(const Request& request, cudaStream_t handle, const G
   if (gemm.m <= 0 || gemm.n <= 0) return cudaSuccess;
   OPBOOK_STREAM(stream, handle);
   if (stream->capture) {
-    return stream->record([gemm](const Request& replay, cudaStream_t lane) { return run_gemm(replay, lane, gemm); });
+    return stream->record(
+        [gemm](const Request& replay, cudaStream_t lane) { return run_gemm(replay, lane, gemm); });
   }
   Operand a(gemm.a, gemm.m, gemm.k, Kind::read), b(gemm.b, gemm.k, gemm.n, Kind::read);
   Operand c(gemm.c, gemm.m, gemm.n, Kind::write);
@@ -131,7 +141,9 @@ cudaError_t opbook_refuse(const char* function, const char* reason) {
   const Request request(function, OPBOOK_CALLER);
   // Only the runtime's own functions leave their errors for cudaGetLastError.
   const cudaError_t last = here.last_error;
-  request.fail(cudaErrorInvalidValue, Finding("api").at(request.caller).with_text("error", "invalid value")
+  request.fail(cudaErrorInvalidValue, Finding("api")
+                                          .at(request.caller)
+                                          .with_text("error", "invalid value")
                                           .says("%s fails, because %s", function, reason));
   if (std::strncmp(function, "cuda", 4)) here.last_error = last;
   return cudaErrorInvalidValue;

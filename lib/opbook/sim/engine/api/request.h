@@ -74,7 +74,8 @@ class Request {
       for (Capture* capture : captures) {
         if (capture->origin->flags & cudaStreamNonBlocking) continue;
         capture->is_spoiled = true;
-        fail(cudaErrorStreamCaptureImplicit, "it uses the default stream while another is being captured. Give it that stream");
+        fail(cudaErrorStreamCaptureImplicit,
+             "it uses the default stream while another is being captured. Give it that stream");
         return nullptr;
       }
       return &streams.legacy(here.device);

@@ -87,7 +87,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   OPBOOK_REQUEST;
   OPBOOK_STREAM(stream, handle);
   OPBOOK_TRY(check_event(request, event));
-  if (event->capture && !stream->is_legacy && (!stream->capture || stream->capture == event->capture)) {
+  if (event->capture && !stream->is_legacy &&
+      (!stream->capture || stream->capture == event->capture)) {
     stream->capture = event->capture;
     stream->frontier.insert(event->frontier.begin(), event->frontier.end());
     return cudaSuccess;
@@ -103,7 +104,9 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t handle, cudaHostFn_t function, void*
     OPBOOK_REQUEST;
     OPBOOK_STREAM(stream, handle);
     if (stream->capture) {
-      return stream->record([=](const Request&, cudaStream_t lane) { return cudaLaunchHostFunc(lane, function, data); });
+      return stream->record([=](const Request&, cudaStream_t lane) {
+        return cudaLaunchHostFunc(lane, function, data);
+      });
     }
     streams.wait_for(streams.catch_up(*stream));
   }

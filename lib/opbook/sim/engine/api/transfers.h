@@ -10,11 +10,15 @@ struct End {
   char* data;
   size_t pitch;
   Kind kind;
-  size_t count, width;  // of its rows
+  size_t count, width;     // of its rows
   Array* array = nullptr;  // null for the host's pageable memory
 
   End(const void* data, size_t pitch, Kind kind, size_t count, size_t width)
-      : data(static_cast<char*>(const_cast<void*>(data))), pitch(pitch), kind(kind), count(count), width(width) {}
+      : data(static_cast<char*>(const_cast<void*>(data))),
+        pitch(pitch),
+        kind(kind),
+        count(count),
+        width(width) {}
 
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(data); }
   const char* role() const { return kind == Kind::read ? "source" : "destination"; }
@@ -96,7 +100,8 @@ struct Rows {
       if (end.array->origin == Origin::variable) devices.show_variables_of(here.device);
       for (size_t row = 0; row < end.count; ++row) {
         const size_t offset = end.address() - end.array->start() + row * end.pitch;
-        Use{*end.array, offset, end.width, end.kind, request.caller, clock, request.function}.check();
+        Use{*end.array, offset, end.width, end.kind, request.caller, clock, request.function}
+            .check();
       }
     }
     const Time time = ordering.tick();
@@ -104,7 +109,9 @@ struct Rows {
     if (waits) return streams.wait_for(queue->clock), cudaSuccess;
     for (const End& end : ends) {
       if (!end.array) continue;
-      remember(*end.array, {end.address() - end.array->start(), end.width, std::max(end.pitch, end.width), end.count, end.kind, time, queue->number});
+      remember(*end.array,
+               {end.address() - end.array->start(), end.width, std::max(end.pitch, end.width),
+                end.count, end.kind, time, queue->number});
     }
     return cudaSuccess;
   }
@@ -118,12 +125,15 @@ struct Rows {
     auto side = [=](int bit) {
       return kind == cudaMemcpyDefault ? Side::either : kind & bit ? Side::device : Side::host;
     };
-    End to(target, to_pitch, Kind::write, count, width), from(source, from_pitch, Kind::read, count, width);
+    End to(target, to_pitch, Kind::write, count, width),
+        from(source, from_pitch, Kind::read, count, width);
     OPBOOK_TRY(locate(to, side(cudaMemcpyHostToDevice)));
     OPBOOK_TRY(locate(from, side(cudaMemcpyDeviceToHost)));
     if (Stream* queue = is_async ? request.stream(stream) : nullptr; queue && queue->capture) {
-      return queue->record([=, width = width, count = count, takes_symbol = takes_symbol](const Request& replay, cudaStream_t lane) {
-        return Rows{replay, width, count, lane, true, takes_symbol}.copy(target, to_pitch, source, from_pitch, kind);
+      return queue->record([=, width = width, count = count, takes_symbol = takes_symbol](
+                               const Request& replay, cudaStream_t lane) {
+        return Rows{replay, width, count, lane, true, takes_symbol}.copy(target, to_pitch, source,
+                                                                         from_pitch, kind);
       });
     }
     // Even an asynchronous copy waits if it goes to pageable memory. Even a plain one does not, if
@@ -142,9 +152,10 @@ struct Rows {
     End to(target, pitch, Kind::write, count, width);
     OPBOOK_TRY(locate(to, Side::device));
     if (Stream* queue = is_async ? request.stream(stream) : nullptr; queue && queue->capture) {
-      return queue->record([=, width = width, count = count](const Request& replay, cudaStream_t lane) {
-        return Rows{replay, width, count, lane, true}.fill(target, pitch, byte);
-      });
+      return queue->record(
+          [=, width = width, count = count](const Request& replay, cudaStream_t lane) {
+            return Rows{replay, width, count, lane, true}.fill(target, pitch, byte);
+          });
     }
     OPBOOK_TRY(enqueue({to}, !is_async && !to.is_on_device()));
     for (size_t row = 0; row < count; ++row, to.data += pitch) {

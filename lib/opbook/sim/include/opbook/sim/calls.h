@@ -86,7 +86,8 @@ constexpr int kPtxBarriers = 16, kNumberedBarriers = kPtxBarriers + 32;
 #pragma GCC visibility push(default)
 extern "C" {
 // Each thread calls `body(arguments)`. After the kernel's `count` arguments comes what calls it.
-void opbook_launch(const Config& config, void (*body)(const Argument*), const Argument* arguments, int count);
+void opbook_launch(const Config& config, void (*body)(const Argument*), const Argument* arguments,
+                   int count);
 // `parameters` has their names, each with a 0 behind it.
 void opbook_enter_kernel(const char* name, const char* parameters, const DynamicView* view);
 void opbook_reach_end_of_kernel();

@@ -108,10 +108,10 @@ unsigned __match_all_sync(unsigned mask, T value, int* all_match) {
   return matching;
 }
 
-#define OPBOOK_REDUCE(name, how, T)                                        \
-  inline T name(unsigned mask, T value) {                                  \
-    OPBOOK_NEEDS(80, name);                                                \
-    return opbook_reduce(opbook::sim::Reduction::how, mask, value);        \
+#define OPBOOK_REDUCE(name, how, T)                                 \
+  inline T name(unsigned mask, T value) {                           \
+    OPBOOK_NEEDS(80, name);                                         \
+    return opbook_reduce(opbook::sim::Reduction::how, mask, value); \
   }
 OPBOOK_REDUCE(__reduce_add_sync, add, int)
 OPBOOK_REDUCE(__reduce_min_sync, min, int)

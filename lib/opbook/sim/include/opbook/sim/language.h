@@ -104,7 +104,8 @@ using Passed = std::conditional_t<std::is_trivially_copyable_v<Plain>, Plain, T&
 
 template <class Kernel, class... Arguments, size_t... index>
 __attribute__((noinline)) void launch_passed(const Kernel& kernel, const Config& config,
-                                             std::index_sequence<index...>, Arguments... arguments) {
+                                             std::index_sequence<index...>,
+                                             Arguments... arguments) {
   static_assert((0 + ... + sizeof(Arguments)) <= kMaxParameterBytes,
                 "a kernel's arguments are limited to 32,764 bytes");
   const Argument passed[] = {
@@ -120,7 +121,8 @@ __attribute__((noinline)) void launch_passed(const Kernel& kernel, const Config&
 // The arguments are evaluated once, on the host, and each thread gets copies.
 template <class Kernel, class... Arguments>
 void launch(const Kernel& kernel, const Config& config, Arguments&&... arguments) {
-  launch_passed<Kernel, Passed<Arguments>...>(kernel, config, std::index_sequence_for<Arguments...>{}, arguments...);
+  launch_passed<Kernel, Passed<Arguments>...>(
+      kernel, config, std::index_sequence_for<Arguments...>{}, arguments...);
 }
 
 // For cudaLaunchKernel, which has only addresses. A kernel's call of this is removed from the

@@ -58,15 +58,15 @@ constexpr To bit_cast(const From& value) {
 
 }  // namespace std
 
-#define OPBOOK_EXTREME(name, takes_second)                                        \
-  template <class Value = void>                                                   \
-  struct name {                                                                   \
-    template <class Left, class Right>                                            \
-    constexpr auto operator()(const Left& a, const Right& b) const {              \
-      using Either = ::std::common_type_t<Left, Right>;                           \
+#define OPBOOK_EXTREME(name, takes_second)                                         \
+  template <class Value = void>                                                    \
+  struct name {                                                                    \
+    template <class Left, class Right>                                             \
+    constexpr auto operator()(const Left& a, const Right& b) const {               \
+      using Either = ::std::common_type_t<Left, Right>;                            \
       using Result = ::std::conditional_t<::std::is_void_v<Value>, Either, Value>; \
-      return takes_second ? Result(b) : Result(a);                                \
-    }                                                                             \
+      return takes_second ? Result(b) : Result(a);                                 \
+    }                                                                              \
   };
 OPBOOK_EXTREME(minimum, b < a)
 OPBOOK_EXTREME(maximum, a < b)

@@ -8,7 +8,7 @@
 #include "vectors.h"
 
 #ifdef __CUDACC__  // plain host files include cuda_fp16.h too
-#include "cooperation.h"
+#include "spaces.h"
 #endif
 
 // A call with a half among its arguments searches this namespace, so it has no functions but
@@ -244,6 +244,12 @@ struct alignas(4) Pair {
 }  // namespace opbook::sim::halves
 
 #ifdef __CUDACC__
+// NVIDIA's halves are global types, so a namespace's own `__ldg` does not hide these from them.
+namespace opbook::sim::halves {
+using ::__ldg, ::__ldcs, ::__stcs, ::atomicAdd;
+using ::__shfl_down_sync, ::__shfl_sync, ::__shfl_up_sync, ::__shfl_xor_sync;
+}  // namespace opbook::sim::halves
+
 namespace opbook::sim {
 
 template <int fraction_bits>

@@ -110,8 +110,9 @@ cudaError_t cudaLaunchKernel(T* kernel, dim3 grid, dim3 block, void** arguments,
 }
 template <class T>
 cudaError_t cudaLaunchCooperativeKernel(T* kernel, dim3 grid, dim3 block, void** arguments,
-                             size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
-  return cudaLaunchCooperativeKernel((const void*)kernel, grid, block, arguments, shared_bytes, stream);
+                                        size_t shared_bytes = 0, cudaStream_t stream = nullptr) {
+  return cudaLaunchCooperativeKernel((const void*)kernel, grid, block, arguments, shared_bytes,
+                                     stream);
 }
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
@@ -126,7 +127,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return [&](Parameters... converted) {
     void* slots[] = {(void*)&converted..., nullptr};
     return launch((const void*)kernel, config->gridDim, config->blockDim, slots,
-                            config->dynamicSmemBytes, config->stream);
+                  config->dynamicSmemBytes, config->stream);
   }(static_cast<Arguments&&>(arguments)...);
 }
 template <class T>

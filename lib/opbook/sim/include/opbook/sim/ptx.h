@@ -47,18 +47,19 @@ inline void* shared(uint64_t address, bool is_wide) {
 }
 
 template <int bytes>
-using Word = std::conditional_t<
-    bytes == 16, uint4,
-    std::conditional_t<bytes == 1, uint8_t, LaneBits<char[bytes]>>>;
+using Word = std::conditional_t<bytes == 16, uint4,
+                                std::conditional_t<bytes == 1, uint8_t, LaneBits<char[bytes]>>>;
 
 // A vector of elements moves as one access.
 template <class T, int count>
 void load(T (&values)[count], const void* address) {
-  *reinterpret_cast<Word<sizeof values>*>(values) = *static_cast<const Word<sizeof values>*>(address);
+  *reinterpret_cast<Word<sizeof values>*>(values) =
+      *static_cast<const Word<sizeof values>*>(address);
 }
 template <class T, int count>
 void store(void* address, const T (&values)[count]) {
-  *static_cast<Word<sizeof values>*>(address) = *reinterpret_cast<const Word<sizeof values>*>(values);
+  *static_cast<Word<sizeof values>*>(address) =
+      *reinterpret_cast<const Word<sizeof values>*>(values);
 }
 
 // An atomic load changes nothing, and so races with no read.

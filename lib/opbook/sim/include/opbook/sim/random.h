@@ -112,7 +112,9 @@ double uniform_of_two(State* state) {
 
 }  // namespace opbook::sim
 
-inline double curand_uniform_double(curandState* state) { return opbook::sim::uniform_of_two(state); }
+inline double curand_uniform_double(curandState* state) {
+  return opbook::sim::uniform_of_two(state);
+}
 inline double curand_uniform_double(curandStatePhilox4_32_10* state) {
   return (curand(state) + 1.0) * 0x1p-32;
 }
@@ -130,17 +132,17 @@ double2 curand_normal2_double(State* state) {
   return {radius * sin(angle), radius * cos(angle)};
 }
 
-#define OPBOOK_NORMALS(Real, suffix)                                             \
-  template <class State>                                                         \
-  Real curand_normal##suffix(State* state) {                                     \
-    opbook::sim::SpareNormals& kept = state->normals;                            \
-    if (!(kept.has_##Real = !kept.has_##Real)) return kept.spare_##Real;         \
-    const auto pair = curand_normal2##suffix(state);                             \
-    return kept.spare_##Real = pair.y, pair.x;                                   \
-  }                                                                              \
-  template <class State>                                                         \
-  Real curand_log_normal##suffix(State* state, Real mean, Real deviation) {      \
-    return exp(mean + deviation * curand_normal##suffix(state));                 \
+#define OPBOOK_NORMALS(Real, suffix)                                        \
+  template <class State>                                                    \
+  Real curand_normal##suffix(State* state) {                                \
+    opbook::sim::SpareNormals& kept = state->normals;                       \
+    if (!(kept.has_##Real = !kept.has_##Real)) return kept.spare_##Real;    \
+    const auto pair = curand_normal2##suffix(state);                        \
+    return kept.spare_##Real = pair.y, pair.x;                              \
+  }                                                                         \
+  template <class State>                                                    \
+  Real curand_log_normal##suffix(State* state, Real mean, Real deviation) { \
+    return exp(mean + deviation * curand_normal##suffix(state));            \
   }
 OPBOOK_NORMALS(float, )
 OPBOOK_NORMALS(double, _double)
@@ -149,7 +151,8 @@ inline uint4 curand4(curandStatePhilox4_32_10* state) {
   return {curand(state), curand(state), curand(state), curand(state)};
 }
 inline float4 curand_uniform4(curandStatePhilox4_32_10* state) {
-  return {curand_uniform(state), curand_uniform(state), curand_uniform(state), curand_uniform(state)};
+  return {curand_uniform(state), curand_uniform(state), curand_uniform(state),
+          curand_uniform(state)};
 }
 inline float4 curand_normal4(curandStatePhilox4_32_10* state) {
   const float2 first = curand_normal2(state), second = curand_normal2(state);

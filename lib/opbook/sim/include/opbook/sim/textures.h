@@ -70,9 +70,11 @@ struct cudaTextureDesc {
 
 #pragma GCC visibility push(default)
 inline namespace opbook_cudart {
-cudaError_t cudaMallocArray(cudaArray_t*, const cudaChannelFormatDesc*, size_t width, size_t height = 0, unsigned flags = 0);
+cudaError_t cudaMallocArray(cudaArray_t*, const cudaChannelFormatDesc*, size_t width,
+                            size_t height = 0, unsigned flags = 0);
 cudaError_t cudaFreeArray(cudaArray_t);
-cudaError_t cudaCreateTextureObject(cudaTextureObject_t*, const cudaResourceDesc*, const cudaTextureDesc*, const struct cudaResourceViewDesc*);
+cudaError_t cudaCreateTextureObject(cudaTextureObject_t*, const cudaResourceDesc*,
+                                    const cudaTextureDesc*, const struct cudaResourceViewDesc*);
 cudaError_t cudaDestroyTextureObject(cudaTextureObject_t);
 }  // namespace opbook_cudart
 
@@ -91,8 +93,10 @@ struct Fetch {
 };
 
 extern "C" {
-// `is_index` is for tex1Dfetch. `result_bytes` and `wants_floats` describe the type that is asked for.
-void opbook_plan_fetch(cudaTextureObject_t, double x, double y, bool is_index, size_t result_bytes, bool wants_floats, Fetch*);
+// `is_index` is for tex1Dfetch. `result_bytes` and `wants_floats` describe the type that is asked
+// for.
+void opbook_plan_fetch(cudaTextureObject_t, double x, double y, bool is_index, size_t result_bytes,
+                       bool wants_floats, Fetch*);
 void opbook_blend_texels(cudaTextureObject_t, const Fetch*, void* result);
 }
 #pragma GCC visibility pop
@@ -109,9 +113,14 @@ struct Channel<Texel, decltype(void(Texel::x))> {
 template <class Texel>
 Texel fetch(cudaTextureObject_t texture, double x, double y, bool is_index) {
   Fetch plan;
-  opbook_plan_fetch(texture, x, y, is_index, sizeof(Texel), std::is_floating_point_v<typename Channel<Texel>::Type>, &plan);
+  opbook_plan_fetch(texture, x, y, is_index, sizeof(Texel),
+                    std::is_floating_point_v<typename Channel<Texel>::Type>, &plan);
   for (int texel = 0; texel < plan.count; ++texel) {
-    if (plan.addresses[texel]) __builtin_memcpy(plan.texels[texel], plan.addresses[texel], plan.bytes);
+    const auto read_as = [&](auto word) {
+      if (sizeof word != plan.bytes || !plan.addresses[texel]) return;
+      *(decltype(word)*)plan.texels[texel] = *(const decltype(word)*)plan.addresses[texel];
+    };
+    read_as(char{}), read_as(short{}), read_as(int{}), read_as(int2{}), read_as(int4{});
   }
   Texel result;
   return opbook_blend_texels(texture, &plan, &result), result;
@@ -119,7 +128,8 @@ Texel fetch(cudaTextureObject_t texture, double x, double y, bool is_index) {
 
 }  // namespace opbook::sim
 
-inline cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w, cudaChannelFormatKind kind) {
+inline cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w,
+                                                   cudaChannelFormatKind kind) {
   return {x, y, z, w, kind};
 }
 template <class Texel>
@@ -127,29 +137,42 @@ cudaChannelFormatDesc cudaCreateChannelDesc() {
   using One = typename opbook::sim::Channel<Texel>::Type;
   constexpr int bits = 8 * sizeof(One), count = sizeof(Texel) / sizeof(One);
   return {bits, bits * (count > 1), bits * (count > 2), bits * (count > 3),
-          !std::is_integral_v<One> ? cudaChannelFormatKindFloat : std::is_signed_v<One> ? cudaChannelFormatKindSigned : cudaChannelFormatKindUnsigned};
+          !std::is_integral_v<One> ? cudaChannelFormatKindFloat
+          : std::is_signed_v<One>  ? cudaChannelFormatKindSigned
+                                   : cudaChannelFormatKindUnsigned};
 }
-inline cudaChannelFormatDesc cudaCreateChannelDescHalf() { return {16, 0, 0, 0, cudaChannelFormatKindFloat}; }
+inline cudaChannelFormatDesc cudaCreateChannelDescHalf() {
+  return {16, 0, 0, 0, cudaChannelFormatKindFloat};
+}
 
 // Offsets and widths are in bytes.
-inline cudaError_t cudaMemcpy2DToArrayAsync(cudaArray_t to, size_t x, size_t y, const void* from, size_t pitch,
-    size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
-  if (x + width > to->pitch) return opbook::sim::opbook_refuse(__func__, "its rows are wider than the array's");
-  return cudaMemcpy2DAsync(to->data + y * to->pitch + x, to->pitch, from, pitch, width, height, kind, stream);
+inline cudaError_t cudaMemcpy2DToArrayAsync(cudaArray_t to, size_t x, size_t y, const void* from,
+                                            size_t pitch, size_t width, size_t height,
+                                            cudaMemcpyKind kind, cudaStream_t stream = nullptr) {
+  if (x + width > to->pitch)
+    return opbook::sim::opbook_refuse(__func__, "its rows are wider than the array's");
+  return cudaMemcpy2DAsync(to->data + y * to->pitch + x, to->pitch, from, pitch, width, height,
+                           kind, stream);
 }
-inline cudaError_t cudaMemcpy2DToArray(cudaArray_t to, size_t x, size_t y, const void* from, size_t pitch,
-    size_t width, size_t height, cudaMemcpyKind kind) {
-  if (x + width > to->pitch) return opbook::sim::opbook_refuse(__func__, "its rows are wider than the array's");
+inline cudaError_t cudaMemcpy2DToArray(cudaArray_t to, size_t x, size_t y, const void* from,
+                                       size_t pitch, size_t width, size_t height,
+                                       cudaMemcpyKind kind) {
+  if (x + width > to->pitch)
+    return opbook::sim::opbook_refuse(__func__, "its rows are wider than the array's");
   return cudaMemcpy2D(to->data + y * to->pitch + x, to->pitch, from, pitch, width, height, kind);
 }
-inline cudaError_t cudaMemcpy2DFromArray(void* to, size_t pitch, cudaArray_const_t from, size_t x, size_t y,
-    size_t width, size_t height, cudaMemcpyKind kind) {
-  return cudaMemcpy2D(to, pitch, from->data + y * from->pitch + x, from->pitch, width, height, kind);
+inline cudaError_t cudaMemcpy2DFromArray(void* to, size_t pitch, cudaArray_const_t from, size_t x,
+                                         size_t y, size_t width, size_t height,
+                                         cudaMemcpyKind kind) {
+  return cudaMemcpy2D(to, pitch, from->data + y * from->pitch + x, from->pitch, width, height,
+                      kind);
 }
-inline cudaError_t cudaMemcpyToArray(cudaArray_t to, size_t x, size_t y, const void* from, size_t bytes, cudaMemcpyKind kind) {
+inline cudaError_t cudaMemcpyToArray(cudaArray_t to, size_t x, size_t y, const void* from,
+                                     size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpy(to->data + y * to->pitch + x, from, bytes, kind);
 }
-inline cudaError_t cudaMemcpyFromArray(void* to, cudaArray_const_t from, size_t x, size_t y, size_t bytes, cudaMemcpyKind kind) {
+inline cudaError_t cudaMemcpyFromArray(void* to, cudaArray_const_t from, size_t x, size_t y,
+                                       size_t bytes, cudaMemcpyKind kind) {
   return cudaMemcpy(to, from->data + y * from->pitch + x, bytes, kind);
 }
 
