@@ -1,6 +1,7 @@
 """The tensors of a call from Python, as the buffers that the engine copies."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -12,7 +13,8 @@ def _overlapping(tensors: Mapping[str, Tensor]) -> Iterator[list[tuple[Array, Te
     group: list[tuple[Array, Tensor]] = []
     end = 0
     for name, tensor in sorted(tensors.items(), key=lambda item: item[1].data_ptr()):
-        view = Array(name, "global", tuple(tensor.shape), tensor.stride(), tensor.element_size())
+        layout = tuple(tensor.shape), tensor.stride(), tensor.element_size()
+        view = Array(name, "global", *layout, dtype=str(tensor.dtype).removeprefix("torch."))
         if view.length == 0:
             yield [(view, tensor)]
             continue
@@ -34,9 +36,7 @@ class Arguments:
         for group in _overlapping(tensors):
             first = group[0][1]
             views = [
-                Array(v.name, v.space, v.shape, v.strides, v.element_bytes, start)
-                for v, tensor in group
-                for start in [tensor.data_ptr() - first.data_ptr()]
+                replace(view, start=tensor.data_ptr() - first.data_ptr()) for view, tensor in group
             ]
             size = max(view.start + view.length * view.element_bytes for view in views)
             skew = int(first.storage_offset()) * first.element_size()

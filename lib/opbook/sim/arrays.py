@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 Dim3 = tuple[int, int, int]
@@ -10,6 +10,7 @@ Dim3 = tuple[int, int, int]
 # In the order of `Space` and `Kind` in calls.h.
 SPACES = ("global", "shared", "constant")
 KINDS = ("read", "write", "atomic", "atomic", "atomic")
+_NUMBERS = {"f": "float", "b": "bfloat", "i": "int", "u": "uint"}
 
 
 class Line(NamedTuple):
@@ -32,6 +33,8 @@ class Array:
     element_bytes: int
     #: In bytes, from the start of a buffer that it may share with other views.
     start: int = 0
+    #: torch's name for its elements' type, if they are plain numbers and that is known.
+    dtype: str = field(default="", compare=False)
 
     @classmethod
     def dense(cls, name: str, space: str, shape: Sequence[int], element_bytes: int) -> "Array":
@@ -45,7 +48,9 @@ class Array:
         name = facts["name"] or f"cudaMalloc@{Line(*allocation).number if allocation else '?'}"
         is_scalar = facts["name"] and not facts["is_storage"] and facts["bytes"] == element_bytes
         shape = facts["shape"] or (() if is_scalar else (facts["bytes"] // element_bytes,))
-        return cls.dense(name, SPACES[facts["space"]], shape, element_bytes)
+        kind = _NUMBERS.get(chr(facts["numbers"]))
+        dense = cls.dense(name, SPACES[facts["space"]], shape, element_bytes)
+        return replace(dense, dtype=f"{kind}{8 * element_bytes}" if kind else "")
 
     @property
     def length(self) -> int:
@@ -80,6 +85,8 @@ class Access:
     #: In a trace, in bytes: where, counted from an aligned address before the array, and how much.
     address: int | None = None
     size: int | None = None
+    #: In a trace, if the array's type is known: each element that it has read, or has left there.
+    values: tuple[float, ...] = field(default=(), compare=False)
 
 
 def unravel(number: int, size: Sequence[int]) -> Dim3:

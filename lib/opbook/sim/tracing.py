@@ -47,9 +47,16 @@ class Accesses(Sequence[Access]):
     def __iter__(self) -> Iterator[Access]:
         names = ("array", "index", "kind", "line", "thread", "phase", "request", "address", "size")
         rows = zip(*(self._columns[name].tolist() for name in names), strict=True)
-        for array, index, kind, line, thread, *rest in rows:
-            who = locate(thread, *self._launch)
-            yield Access(self._arrays[array].name, index, _KINDS[kind], line, *who, *rest)
+        words, readings = self._columns["value"].clone(memory_format=torch.contiguous_format), {}
+        for number, (array, index, kind, line, thread, *rest) in enumerate(rows):
+            known, who = self._arrays[array], locate(thread, *self._launch)
+            values = ()
+            if dtype := getattr(torch, known.dtype, None):
+                if dtype not in readings:
+                    readings[dtype] = words.view(dtype).tolist()
+                values = tuple(readings[dtype][number][: rest[-1] // known.element_bytes])
+            phase, request, address, size = rest
+            yield Access(known.name, index, _KINDS[kind], line, *who, phase, request, address, size, values)
 
     def __repr__(self) -> str:
         return f"<{len(self)} accesses>"
@@ -120,6 +127,8 @@ class Launch:
     max_syncs: int = 0
     #: The most basic blocks that one thread runs. Compilers differ in this.
     max_steps: int = 0
+    #: The text of each line that has run, by its number.
+    source: dict[int, str] = field(default_factory=dict)
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -211,8 +220,9 @@ def _read_launch(facts: dict[str, Any], rows: Tensor, tensors_of: _TensorsOf | N
             arrays.append(view)
     grid, block = tuple(facts["grid"]), tuple(facts["block"])
     accesses = Accesses((grid, block), arrays, columns)
+    source = {number: text for _, number, text, _ in facts["source"]}
     counts = {name: facts[name] for name in _COUNTS}
-    return Launch(facts["kernel"], grid, block, accesses=accesses, **counts)
+    return Launch(facts["kernel"], grid, block, accesses=accesses, source=source, **counts)
 
 
 def record(launches: str, accesses: bytearray, tensors_of: _TensorsOf | None = None) -> None:

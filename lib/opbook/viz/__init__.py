@@ -8,6 +8,7 @@ from opbook.viz.faults import fault
 from opbook.viz.panels import grids
 from opbook.viz.picture import Picture
 from opbook.viz.pooling import all_directions, gradient_maps, pooling_output, sweep_steps
+from opbook.viz.replaying import explore_replay, replay
 from opbook.viz.requests import banks, coalescing
 from opbook.viz.threads import barrier_steps, explore_barriers, owners
 from opbook.viz.timelines import timeline
@@ -23,6 +24,7 @@ __all__ = [
     "explore",
     "explore_barriers",
     "explore_pooling",
+    "explore_replay",
     "fault",
     "gradient_maps",
     "grids",
@@ -30,6 +32,7 @@ __all__ = [
     "images",
     "owners",
     "pooling_output",
+    "replay",
     "sweep_steps",
     "timeline",
 ]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
@@ -16,7 +16,7 @@ _MOST_ROWS, _MOST_COLUMNS = 16, 32
 _PANEL_INCHES = 5  # what a narrow window has room for
 # Tints of the Okabe-Ito palette, light enough to print on.
 _TINTS = ("#A9D3EE", "#F8D48A", "#9BDCC8", "#F3B996", "#E6BFD6", "#F7F19E")
-_READ, _WRITTEN, _BOTH, _EARLIER, _MANY = "#F8D48A", "#7DBBE3", "#9BDCC8", "#D5E0E8", "#C4C4C4"
+READ, WRITTEN, _BOTH, EARLIER, _MANY = "#F8D48A", "#7DBBE3", "#9BDCC8", "#D5E0E8", "#C4C4C4"
 _NOUNS = {"read": "reads of", "write": "writes to", "atomic": "atomics on"}
 
 
@@ -25,7 +25,7 @@ def need_launch(launch: object) -> None:
         raise TypeError(f"expected one of a trace's .launches, but got {type(launch).__name__}")
 
 
-class _Sheet:
+class Sheet:
     """An array laid out in rows: by its last axis, or wrapped if it has only one."""
 
     def __init__(self, array: Array) -> None:
@@ -37,17 +37,23 @@ class _Sheet:
         self.shape = min(rows, _MOST_ROWS), min(self._width, _MOST_COLUMNS)
         self.is_cut = self.shape != (rows, self._width)
 
+    def cells(self, access: Access) -> Iterator[tuple[int, Cell]]:
+        """Yield those of its elements that are shown: each one's number in it, and its cell."""
+        array = self._array
+        for part in range(max((access.size or 0) // array.element_bytes, 1)):
+            if (position := array.position(access.index + part)) is not None:
+                number = 0
+                for at, size in zip(position, array.shape, strict=True):
+                    number = number * size + at
+                row, column = divmod(number, self._width)
+                if row < self.shape[0] and column < self.shape[1]:
+                    yield part, (row, column)
+
     def touched(self, accesses: Iterable[Access]) -> dict[Cell, list[Access]]:
-        array, cells = self._array, defaultdict(list)
+        cells = defaultdict(list)
         for access in accesses:
-            for part in range(max((access.size or 0) // array.element_bytes, 1)):
-                if (position := array.position(access.index + part)) is not None:
-                    number = 0
-                    for at, size in zip(position, array.shape, strict=True):
-                        number = number * size + at
-                    row, column = divmod(number, self._width)
-                    if row < self.shape[0] and column < self.shape[1]:
-                        cells[row, column].append(access)
+            for _, cell in self.cells(access):
+                cells[cell].append(access)
         return cells
 
     def panel(
@@ -58,24 +64,27 @@ class _Sheet:
         for cell, who in threads.items():
             values[cell] = min(who)[1] if len(who) == 1 else -1
             labels[cell] = str(min(who)[1]) if len(who) == 1 else f"×{len(who)}"
-        names = [row * self._width for row in range(self.shape[0])] if self._is_wrapped else ()
-        return Panel(title, values, "shape", labels=labels, fills=fills, row_names=names)
+        return Panel(title, values, "shape", labels=labels, fills=fills, row_names=self.row_names)
+
+    @property
+    def row_names(self) -> Sequence[int]:
+        return [row * self._width for row in range(self.shape[0])] if self._is_wrapped else ()
 
 
 def _who(launch: Launch, accesses: Iterable[Access]) -> set[tuple[int, int]]:
     return {(flat(a.block, launch.grid), flat(a.thread, launch.block)) for a in accesses}
 
 
-def _chosen(launch: Launch, arrays: Sequence[str]) -> dict[str, _Sheet]:
+def sheets_of(launch: Launch, arrays: Sequence[str]) -> dict[str, Sheet]:
     need_launch(launch)
     for name in arrays:
         launch.accesses.where(name)  # raises for an unknown one
-    return {name: _Sheet(launch.arrays[name]) for name in arrays or launch.arrays}
+    return {name: Sheet(launch.arrays[name]) for name in arrays or launch.arrays}
 
 
-def _finish(
+def draw_sheets(
     panels: list[Panel],
-    sheets: Iterable[_Sheet],
+    sheets: Iterable[Sheet],
     title: str,
     caption: str,
     key: dict[str, str] | None = None,
@@ -101,7 +110,7 @@ def _key(noun: str, groups: set[int], has_shared_cells: bool) -> dict[str, str]:
 
 def owners(launch: Launch, *arrays: str) -> Picture:
     """Draw which thread reads and writes each cell, of the named arrays or of all."""
-    sheets, panels = _chosen(launch, arrays), []
+    sheets, panels = sheets_of(launch, arrays), []
     has_blocks = math.prod(launch.grid) > 1
     coloured: set[int] = set()
     for name, sheet in sheets.items():
@@ -120,10 +129,10 @@ def owners(launch: Launch, *arrays: str) -> Picture:
     caption = f"Each cell shows its thread's number in the block. Colours are {group}s."
     if any("×" in label for panel in panels for label in panel.labels.values()):
         caption += "\n×2 means two threads."
-    return _finish(panels, sheets.values(), f"The threads of {launch.kernel}", caption, key)
+    return draw_sheets(panels, sheets.values(), f"The threads of {launch.kernel}", caption, key)
 
 
-def _phase_panel(launch: Launch, name: str, sheet: _Sheet, phase: int, block: int) -> Panel:
+def _phase_panel(launch: Launch, name: str, sheet: Sheet, phase: int, block: int) -> Panel:
     touched = sheet.touched(launch.accesses.where(name, block=block))
     threads, fills = {}, {}
     for cell, accesses in touched.items():
@@ -131,15 +140,15 @@ def _phase_panel(launch: Launch, name: str, sheet: _Sheet, phase: int, block: in
         writes = [a for a in accesses if a.phase == phase and a.kind != "read"]
         if reads or writes:
             threads[cell] = _who(launch, writes or reads)
-            fills[cell] = _BOTH if reads and writes else _WRITTEN if writes else _READ
+            fills[cell] = _BOTH if reads and writes else WRITTEN if writes else READ
         elif any(a.kind != "read" and (a.phase or 0) < phase for a in accesses):
-            fills[cell] = _EARLIER
+            fills[cell] = EARLIER
     return sheet.panel(f"{name}, phase {phase}", threads, fills)
 
 
 def barrier_steps(launch: Launch, *arrays: str, phases: Sequence[int], block: int = 0) -> Picture:
     """Draw what one block reads and writes in each phase. Phase 2 follows its second barrier."""
-    sheets = _chosen(launch, arrays)
+    sheets = sheets_of(launch, arrays)
     if not all(0 <= phase < launch.phases for phase in phases):
         raise ValueError(f"phases must lie in 0..{launch.phases - 1}, but got {list(phases)}")
     if not 0 <= block < math.prod(launch.grid):
@@ -153,7 +162,7 @@ def barrier_steps(launch: Launch, *arrays: str, phases: Sequence[int], block: in
         "Blue is written, orange is read, and green is both. Pale blue was written earlier.\n"
         "A cell shows its thread's number, and ×2 means two threads."
     )
-    return _finish(panels, sheets.values(), f"{launch.kernel} between its barriers", caption)
+    return draw_sheets(panels, sheets.values(), f"{launch.kernel} between its barriers", caption)
 
 
 def explore_barriers(launch: Launch, *arrays: str) -> Explorer:

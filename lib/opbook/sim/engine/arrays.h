@@ -36,6 +36,7 @@ struct ArrayFacts {
     json.number("bytes", bytes);
     json.number("skew", start() % kAlignment);
     json.number("element_bytes", layout.element_bytes);
+    json.number("numbers", layout.numbers);
     json.add("\"allocated_at\":%s,", allocated_at ? allocated_at->json : "null");
     json.number("tensors", tensors);
     json.number("is_storage", is_storage);

@@ -25,6 +25,8 @@ class Profile {
     used_.clear();
   }
 
+  const std::vector<uint32_t>& lines() const { return used_; }
+
   Counts& of(uint32_t line) {
     if (line >= counts_.size()) counts_.resize(line + 1);
     if (!counts_[line]) counts_[line].emplace(), used_.push_back(line);

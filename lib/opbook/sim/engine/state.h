@@ -246,6 +246,7 @@ inline ArrayFacts facts_of(const Array& array) {
   if (array.origin == Origin::storage) facts.name = name_of_storage(array), facts.is_storage = true;
   if (here.block && &array == here.block->dynamic_shared && launch.view) {
     facts.name = launch.view->name, facts.layout.element_bytes = launch.view->element_bytes;
+    facts.layout.numbers = launch.view->numbers;
   }
   return facts;
 }

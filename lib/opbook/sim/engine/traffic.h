@@ -137,7 +137,11 @@ class Traffic {
     launches.number("max_shuffles", max_.shuffles);
     launches.number("max_syncs", max_.syncs);
     launches.number("accesses_so_far", accesses.size());
-    launches.add("\"arrays\":[");
+    launches.add("\"source\":[");
+    for (const uint32_t line : profile.lines()) {
+      if (line) launches.add("%s,", lines_by_id[line]->json);
+    }
+    launches.close("],\"arrays\":[");
     for (const Array* array : arrays_) facts_of(*array).describe(launches);
     launches.close("]}\n");
   }

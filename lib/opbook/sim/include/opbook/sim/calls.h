@@ -47,12 +47,14 @@ struct Layout {
   size_t element_bytes;
   int rank;
   size_t shape[4];
+  char numbers;  // 'f' for floats, 'b' for bfloat16, 'i' or 'u' for integers, and 0 if unknown
 };
 
 // The latest `extern __shared__` declaration to run, which lends dynamic shared memory its name.
 struct DynamicView {
   const char* name;
   size_t element_bytes;
+  char numbers;
 };
 
 struct Config {

@@ -41,13 +41,17 @@ namespace opbook::sim {
 inline DynamicView dynamic_view = {"dynamic shared memory", 1};
 
 template <class T>
+constexpr char kNumbers = std::is_floating_point_v<T> ? 'f' : !std::is_integral_v<T> ? 0 : std::is_signed_v<T> ? 'i' : 'u';
+
+template <class T>
 constexpr Layout layout_of() {
+  constexpr char numbers = kNumbers<std::remove_cv_t<std::remove_all_extents_t<T>>>;
   constexpr int rank = std::rank_v<T>;
   constexpr size_t element = sizeof(std::remove_all_extents_t<T>);
-  if (rank > 4) return {element, 1, {sizeof(T) / element}};
+  if (rank > 4) return {element, 1, {sizeof(T) / element}, numbers};
   return {element,
           rank,
-          {std::extent_v<T, 0>, std::extent_v<T, 1>, std::extent_v<T, 2>, std::extent_v<T, 3>}};
+          {std::extent_v<T, 0>, std::extent_v<T, 1>, std::extent_v<T, 2>, std::extent_v<T, 3>}, numbers};
 }
 
 template <class T>
@@ -60,7 +64,8 @@ T& declare_shared(const char* name, void*& at) {
 
 template <class T>
 bool name_dynamic(const char* name) {
-  return dynamic_view = {name, sizeof(std::remove_all_extents_t<T>)}, true;
+  using Element = std::remove_cv_t<std::remove_all_extents_t<T>>;
+  return dynamic_view = {name, sizeof(Element), kNumbers<Element>}, true;
 }
 
 template <Space space, Home home, class T>

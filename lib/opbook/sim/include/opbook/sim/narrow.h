@@ -256,6 +256,8 @@ template <int fraction_bits>
 constexpr bool is_narrow<halves::Narrow<fraction_bits>> = true;
 template <int fraction_bits>
 constexpr bool is_narrow<halves::Pair<fraction_bits>> = true;
+template <int fraction_bits>
+constexpr char kNumbers<halves::Narrow<fraction_bits>> = fraction_bits == 7 ? 'b' : 'f';
 
 }  // namespace opbook::sim
 #endif
