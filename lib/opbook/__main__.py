@@ -57,7 +57,7 @@ def _main(arguments: Sequence[str]) -> int:
     command = commands.add_parser(
         "run",
         help="run a CUDA program, a script or any command on the simulated GPU",
-        usage="opbook run [--gpu MODEL] [--gpus N] [--fast] [--profile] [--json FILE] WHAT [ARGS...]",
+        usage="opbook run [OPTIONS] WHAT [ARGS...]",
     )
     command.add_argument("--gpu", choices=models.CAPABILITIES, help=f"default {models.DEFAULT}")
     command.add_argument("--gpus", type=int, default=1, metavar="N", help="default 1")

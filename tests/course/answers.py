@@ -1,4 +1,4 @@
-"""The answers that `test_lessons.py` hands in, from `answers_cuda.py` and `answers_other.py`.
+"""The answers that `test_lessons.py` hands in, from the three `answers_*.py`.
 
 BROKEN_KERNELS       lesson -> slip in the kernel that it builds, which must stop the lesson
 WRONG_ANSWERS        id -> list of slips in the solution, which the check must fail
@@ -18,12 +18,20 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from tests.course import answers_cuda, answers_other
+from tests.course import answers_at_work, answers_cuda, answers_other
 
-BROKEN_KERNELS = answers_cuda.BROKEN_KERNELS | answers_other.BROKEN_KERNELS
-WRONG_ANSWERS = answers_cuda.WRONG_ANSWERS | answers_other.WRONG_ANSWERS
-LAZY_ANSWERS = answers_cuda.LAZY_ANSWERS | answers_other.LAZY_ANSWERS
-OTHER_RIGHT_ANSWERS = answers_cuda.OTHER_RIGHT_ANSWERS | answers_other.OTHER_RIGHT_ANSWERS
+BROKEN_KERNELS = (
+    answers_cuda.BROKEN_KERNELS | answers_other.BROKEN_KERNELS | answers_at_work.BROKEN_KERNELS
+)
+WRONG_ANSWERS = (
+    answers_cuda.WRONG_ANSWERS | answers_other.WRONG_ANSWERS | answers_at_work.WRONG_ANSWERS
+)
+LAZY_ANSWERS = answers_cuda.LAZY_ANSWERS | answers_other.LAZY_ANSWERS | answers_at_work.LAZY_ANSWERS
+OTHER_RIGHT_ANSWERS = (
+    answers_cuda.OTHER_RIGHT_ANSWERS
+    | answers_other.OTHER_RIGHT_ANSWERS
+    | answers_at_work.OTHER_RIGHT_ANSWERS
+)
 
 _REGION = re.compile(r"^( *)\S+ BEGIN SOLUTION\n.*?END SOLUTION$", re.MULTILINE | re.DOTALL)
 

@@ -1,4 +1,4 @@
-"""Groups, tensor cores, PTX and NVIDIA's libraries: programs that check themselves, and mistakes."""
+"""Groups, tensor cores, PTX and NVIDIA's libraries: self-checking programs, and mistakes."""
 
 import re
 import subprocess

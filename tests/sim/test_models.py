@@ -63,7 +63,8 @@ def test_a_program_runs_on_its_own_model_or_a_later_one(tmp_path):
 def test_only_code_that_is_used_needs_its_instruction():
     text = """
         __device__ inline void put(unsigned at) {
-          asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};" ::"r"(at), "r"(threadIdx.x));
+          asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};"
+                       ::"r"(at), "r"(threadIdx.x));
         }
         __global__ void kernel(int* y) {
           __shared__ alignas(16) int tile[32];
@@ -73,7 +74,8 @@ def test_only_code_that_is_used_needs_its_instruction():
     load_cuda(text.replace("USE", ""), gpu="A100")
     text = text.replace(
         "USE",
-        "put(__cvta_generic_to_shared(tile + (7 - threadIdx.x % 8) * 4)); y[threadIdx.x] = tile[threadIdx.x]",
+        "put(__cvta_generic_to_shared(tile + (7 - threadIdx.x % 8) * 4));"
+        "y[threadIdx.x] = tile[threadIdx.x]",
     )
     with pytest.raises(BuildError, match=r"cell.cu:3: .* 9.0, which the A100 lacks. The H100 has"):
         load_cuda(text, gpu="A100")

@@ -172,7 +172,9 @@ def test_registers_and_spills_come_from_ptxas(real_nvcc):
           _Pragma("unroll") for (int i = 0; i < kLive; ++i) held[i] = x[i];
           _Pragma("unroll") for (int i = kLive; i--;) x[kLive + threadIdx.x] = held[i];
         }
-        void both(float* x, half* y) { hoard<140, 64><<<1, 64>>>(x, y), hoard<140, 1024><<<1, 64>>>(x, y); }
+        void both(float* x, half* y) {
+          hoard<140, 64><<<1, 64>>>(x, y), hoard<140, 1024><<<1, 64>>>(x, y);
+        }
     """)
     with opbook.profile() as report:
         module.both(torch.rand(204), None)
@@ -183,10 +185,10 @@ def test_registers_and_spills_come_from_ptxas(real_nvcc):
 
 
 def test_the_command_profiles_a_program(tmp_path):
-    main = "int main() { float* y; cudaMalloc(&y, 256); count<<<1, 64>>>(y); count<<<1, 64>>>(y); cudaFree(y); }"
-    (tmp_path / "a.cu").write_text(SOURCE + main)
+    main = "int main() { float* y; cudaMalloc(&y, 256); for (int i : {1, 2}) count<<<1, 64>>>(y); }"
+    (tmp_path / "a.cu").write_text("#include <initializer_list>\n" + SOURCE + main)
     ran = opbook_run(tmp_path, "--profile", "a.cu")
-    assert ran.status == 0 and "Line 25 of a.cu is the worst" in ran.output, ran.output
+    assert ran.status == 0 and "Line 26 of a.cu is the worst" in ran.output, ran.output
     [kernel] = json.loads((tmp_path / "faults.json").read_text())["profile"]
     assert (kernel["kernel"], kernel["launches"], kernel["atomics"]) == ("count", 2, 128)
-    assert [line["line"] for line in kernel["lines"] if line["barriers"]] == [24]
+    assert [line["line"] for line in kernel["lines"] if line["barriers"]] == [25]

@@ -4,6 +4,7 @@ from opbook._timing import median_times
 from opbook.course.aids import (
     expect_fault,
     gradients_of,
+    profiled,
     show_source,
     time_each,
     time_on_gpu,
@@ -21,6 +22,7 @@ __all__ = [
     "gradients_of",
     "median_times",
     "on_ranks",
+    "profiled",
     "show_exercise",
     "show_progress",
     "show_source",

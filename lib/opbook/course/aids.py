@@ -14,7 +14,8 @@ import opbook.ops
 from opbook._notebook import running_kernel
 from opbook._timing import median_times
 from opbook.device import is_simulated
-from opbook.sim import KernelFault, trace
+from opbook.sim import KernelFault, profile, trace
+from opbook.sim.profiling import KernelProfile
 from opbook.sim.tracing import Launch
 from opbook.toolchain import BuildError
 from opbook.toolchain.tools import find_nvcc
@@ -95,6 +96,17 @@ def traced(launch: Callable[..., object], *arguments: object) -> Launch:
     if len(opened.launches) != 1:
         raise ValueError(f"expected one simulated launch, but there were {len(opened.launches)}")
     return opened.launches[0]
+
+
+def profiled(
+    launch: Callable[..., object], *arguments: object, registers: bool = False
+) -> KernelProfile:
+    """Make one simulated launch, and return its profile. `registers` asks nvcc for those."""
+    with profile(registers) as report:
+        launch(*arguments)
+    if len(report.kernels) != 1:
+        raise ValueError(f"expected one simulated kernel, but there were {len(report.kernels)}")
+    return report.kernels[0]
 
 
 def gradients_of(

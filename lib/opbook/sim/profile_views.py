@@ -9,6 +9,17 @@ if TYPE_CHECKING:
     from opbook.sim.profiling import Counts, KernelProfile, LineProfile
 
 _WARP, _LONGEST_TEXT = 32, 90
+_EVENTS = ("requests", "shared_requests", "barriers", "shuffles", "products")
+
+
+def _is_notable(counts: "Counts") -> bool:
+    """A line on which all lanes merely compute would only clutter the table."""
+    return (
+        any(value for name, value in vars(counts).items() if name in _EVENTS)
+        or counts.active_lanes < _WARP
+    )
+
+
 #: A column is left out where the whole kernel has 0.
 _COLUMNS: dict[str, Callable[["Counts"], float]] = {
     "requests": lambda counts: counts.requests,
@@ -17,11 +28,12 @@ _COLUMNS: dict[str, Callable[["Counts"], float]] = {
     "bytes a request": lambda counts: counts.bytes_per_request,
     "shared requests": lambda counts: counts.shared_requests,
     "bank conflicts": lambda counts: counts.bank_conflicts,
-    "active lanes": lambda counts: counts.active_lanes * bool(counts._warp_steps),
+    "active lanes": lambda counts: counts.active_lanes * _is_notable(counts),
     "barriers": lambda counts: counts.barriers,
     "atomics": lambda counts: counts.atomics,
     "shuffles": lambda counts: counts.shuffles,
     "products": lambda counts: counts.products,
+    "async copies": lambda counts: counts.copies,
 }
 _STYLE = "font-size:12px;border-collapse:collapse;margin:0 0 1em;table-layout:auto"
 _CELL = "padding:1px 7px;text-align:right"
@@ -72,8 +84,9 @@ def verdict(kernel: "KernelProfile") -> str:
         )
     elif extra >= line.bank_conflicts:
         said = (
-            f"{where} is the worst: it takes {line.sectors:,} sectors where {line.fewest_sectors:,} "
-            "would hold its bytes. Have neighbouring lanes use neighbouring addresses."
+            f"{where} is the worst: it takes {line.sectors:,} sectors where "
+            f"{line.fewest_sectors:,} would hold its bytes. Have neighbouring lanes use "
+            "neighbouring addresses."
         )
     else:
         cure = "atomics on one word go in turn. Add up within the warp first"
@@ -112,11 +125,10 @@ def as_text(kernel: "KernelProfile") -> str:
     columns, lines = _columns(kernel), kernel.listing()
     titles = [name.rpartition(" ")[::2] for name in columns]
     rows = [[*(top for top, _ in titles), "", ""], [*(low for _, low in titles), "line", ""]]
-    for line in lines:
-        cells = _cells(line, columns)
-        # A line on which all lanes merely compute would only lengthen the table.
-        if sum(map(bool, cells)) > bool(line._warp_steps) or line.active_lanes < _WARP:
-            rows.append([*cells, _label(line, lines), line.text.strip()[:_LONGEST_TEXT]])
+    for line in filter(_is_notable, lines):
+        rows.append(
+            [*_cells(line, columns), _label(line, lines), line.text.strip()[:_LONGEST_TEXT]]
+        )
     rows.append([*_cells(kernel, columns), "all", ""])
     return "\n".join([_heading(kernel), *_aligned(rows), _resources(kernel), verdict(kernel)])
 
@@ -173,6 +185,8 @@ class Comparison:
         rows = [[self.first.name, self.second.name, "ratio", ""]]
         for name, read in measures.items():
             first, second = values = [read(kernel) for kernel in kernels]
+            if first is None and second is None:
+                continue
             ratio = f"{second / first:.3g}×" if first and second is not None else ""
             rows.append([*("unknown" if v is None else _number(v) for v in values), ratio, name])
         return rows

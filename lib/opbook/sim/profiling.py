@@ -34,6 +34,7 @@ class Counts:
     atomics: int = 0
     shuffles: int = 0
     products: int = 0
+    copies: int = 0
 
     @property
     def bytes_per_request(self) -> float:
@@ -68,19 +69,27 @@ class LineProfile(Counts):
 class KernelProfile(Counts):
     """The sums over all launches of one kernel that had one shape."""
 
-    def __init__(self, facts: dict[str, Any], origin: dict[str, Any]) -> None:
+    def __init__(self, facts: dict[str, Any], origin: dict[str, Any], asks_nvcc: bool) -> None:
         super().__init__()
         self.name: str = facts["kernel"]
         self.gpu: str = facts["gpu"]
         self.grid, self.block = tuple(facts["grid"]), tuple(facts["block"])
         self.shared_bytes: int = facts["shared_bytes"]
         self.launches = 0
-        self._facts, self._origin = facts, origin
+        self._facts, self._origin, self._asks_nvcc = facts, origin, asks_nvcc
         self._lines: dict[tuple[str, int], LineProfile] = {}
 
     def _add_launch(self, rows: Sequence[Sequence[Any]]) -> None:
         self.launches += 1
         for line, *numbers in rows:
+            counts = Counts(*numbers)
+            # Here the first thread sets a shared array up, which is no step on a GPU.
+            if (
+                line
+                and "opbook_shared_" in line[3]
+                and not counts.shared_requests + counts.requests
+            ):
+                continue
             self._add(numbers)
             if line:
                 file, number, text, _ = line
@@ -109,6 +118,8 @@ class KernelProfile(Counts):
 
     @cached_property
     def _usage(self) -> registers.Usage | str:
+        if not self._asks_nvcc:
+            return "nvcc was not asked"
         symbol = self._facts["definition"][0]
         return registers.usage(self._origin, symbol, models.capability(self.gpu))
 
@@ -186,7 +197,8 @@ class KernelProfile(Counts):
 
 
 class Profile:
-    def __init__(self) -> None:
+    def __init__(self, asks_nvcc: bool = True) -> None:
+        self._asks_nvcc = asks_nvcc
         self._kernels: dict[str, KernelProfile] = {}
         self._origins: dict[str, dict[str, Any]] = {}
 
@@ -211,7 +223,7 @@ class Profile:
             [facts[name] for name in ("unit", "definition", "grid", "block", "shared_bytes", "gpu")]
         )
         if key not in self._kernels:
-            self._kernels[key] = KernelProfile(facts, origin)
+            self._kernels[key] = KernelProfile(facts, origin, self._asks_nvcc)
         self._kernels[key]._add_launch(facts["lines"])
 
     def read(self, path: Path) -> None:
@@ -239,12 +251,13 @@ def open_profiles() -> list[Profile]:
 
 
 @contextmanager
-def profile() -> Iterator[Profile]:
+def profile(registers: bool = True) -> Iterator[Profile]:
     """Count for each kernel that this thread simulates until the block ends, and for each line.
 
-    Print the result, or show it in a notebook. `.kernels` lists the kernels, and `[name]` picks one.
+    Print the result, or show it in a notebook. `.kernels` lists the kernels, and `[name]` picks
+    one. Without `registers` it never runs nvcc, and so is the same on every machine.
     """
-    _open.profiles.append(Profile())
+    _open.profiles.append(Profile(registers))
     try:
         yield _open.profiles[-1]
     finally:

@@ -56,7 +56,9 @@ class Accesses(Sequence[Access]):
                     readings[dtype] = words.view(dtype).tolist()
                 values = tuple(readings[dtype][number][: rest[-1] // known.element_bytes])
             phase, request, address, size = rest
-            yield Access(known.name, index, _KINDS[kind], line, *who, phase, request, address, size, values)
+            yield Access(
+                known.name, index, _KINDS[kind], line, *who, phase, request, address, size, values
+            )
 
     def __repr__(self) -> str:
         return f"<{len(self)} accesses>"

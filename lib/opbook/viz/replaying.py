@@ -22,7 +22,9 @@ _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 class _Replay:
     """Step 0 is before the block's first request, and step n just after its nth."""
 
-    def __init__(self, launch: Launch, arrays: Sequence[str], block: int, fault: KernelFault | None) -> None:
+    def __init__(
+        self, launch: Launch, arrays: Sequence[str], block: int, fault: KernelFault | None
+    ) -> None:
         self._sheets = sheets_of(launch, arrays)
         if not 0 <= block < math.prod(launch.grid):
             raise ValueError(f"block must lie in 0..{math.prod(launch.grid) - 1}, but got {block}")
@@ -38,10 +40,17 @@ class _Replay:
         for step, request in enumerate(self.requests, 1):
             for made, wanted in itertools.product(request, own):
                 count = max((made.size or 0) // self._launch.arrays[made.array].element_bytes, 1)
-                is_alike = all(getattr(made, n) == getattr(wanted, n) for n in ("array", "kind", "line", "thread"))
+                is_alike = all(
+                    getattr(made, n) == getattr(wanted, n)
+                    for n in ("array", "kind", "line", "thread")
+                )
                 if is_alike and 0 <= wanted.index - made.index < count:
                     # What a barrier lies between is no race.
-                    steps = {a: s for a, s in steps.items() if self.requests[s - 1][0].phase == made.phase}
+                    steps = {
+                        a: s
+                        for a, s in steps.items()
+                        if self.requests[s - 1][0].phase == made.phase
+                    }
                     steps[wanted] = step
             if own and len(steps) == len(own):
                 return step
@@ -58,7 +67,9 @@ class _Replay:
                 is_read = access.kind == "read"
                 for part, cell in sheet.cells(access):
                     # What is read before anything is written has been there from the start.
-                    if (is_read and is_global and cell not in met) or (number <= step and not is_read):
+                    if (is_read and is_global and cell not in met) or (
+                        number <= step and not is_read
+                    ):
                         known.add(cell)
                         values[cell] = access.values[part] if access.values else math.nan
                     met.add(cell)
@@ -67,24 +78,36 @@ class _Replay:
                     elif number < step and not is_read:
                         fills[cell] = EARLIER
         clashing = self._fault.accesses[-1] if self._fault and step == self.clash else None
-        frame = next((c for _, c in sheet.cells(clashing)), None) if clashing and clashing.array == name else None
+        frame = (
+            next((c for _, c in sheet.cells(clashing)), None)
+            if clashing and clashing.array == name
+            else None
+        )
         fills |= {frame: _CLASH} if frame else {}
         cells = itertools.product(*map(range, sheet.shape))
         has_values = self._launch.arrays[name].dtype
         labels = {c: "•" * (c in known) for c in cells if c not in known or not has_values}
-        return Panel(name, values, "shape", frame=frame, labels=labels, fills=fills, row_names=sheet.row_names)
+        return Panel(
+            name,
+            values,
+            "shape",
+            frame=frame,
+            labels=labels,
+            fills=fills,
+            row_names=sheet.row_names,
+        )
 
     def _caption(self, step: int) -> str:
         if not step:
             return "Before the block's first step. An empty cell holds nothing that it has seen."
         first, lanes = self.requests[step - 1][0], len(self.requests[step - 1])
         who = f"{lanes} lanes of warp {flat(first.thread, self._launch.block) // _WARP}"
-        verb = _VERBS[first.kind]
+        verb = _VERBS[first.kind].removesuffix("s" * (lanes > 1))
         if lanes == 1:
             who = name_thread(first.block, first.thread, (self._launch.grid, self._launch.block))
         barriers = f"{first.phase} barrier{'s' * (first.phase != 1)}"
         lines = [
-            f"Step {step}, after {barriers}: {who} {verb if lanes == 1 else verb[:-1]} {first.array}.",
+            f"Step {step}, after {barriers}: {who} {verb} {first.array}.",
             f"Line {first.line}: {self._launch.source.get(first.line or 0, '')}",
         ]
         if step == self.clash:
@@ -100,7 +123,9 @@ class _Replay:
         return draw_sheets(panels, self._sheets.values(), title, self._caption(step), key)
 
 
-def _replay_of(launch: Launch, arrays: Sequence[str], block: int | None, fault: KernelFault | None) -> _Replay:
+def _replay_of(
+    launch: Launch, arrays: Sequence[str], block: int | None, fault: KernelFault | None
+) -> _Replay:
     if block is None:
         block = flat(fault.block, launch.grid) if fault and fault.block else 0
     played = _Replay(launch, arrays, block, fault)
@@ -110,9 +135,13 @@ def _replay_of(launch: Launch, arrays: Sequence[str], block: int | None, fault: 
 
 
 def replay(
-    launch: Launch, *arrays: str, step: int | None = None, block: int | None = None, fault: KernelFault | None = None
+    launch: Launch,
+    *arrays: str,
+    step: int | None = None,
+    block: int | None = None,
+    fault: KernelFault | None = None,
 ) -> Picture:
-    """Draw one block's arrays after so many of its requests: by default all, or up to the `fault`."""
+    """Draw one block's arrays after `step` requests: by default all, or up to the `fault`."""
     played = _replay_of(launch, arrays, block, fault)
     return played.draw((played.clash or len(played.requests)) if step is None else step)
 

@@ -254,7 +254,7 @@ class Compilation:
         return tables.with_table(assembly, known, traits, main, self._origin())
 
     def _origin(self) -> dict[str, object]:
-        """Return what registers.py needs. The texts come along, since a cell's file does not last."""
+        """Return what registers.py needs. The texts come along, since a cell's file goes."""
         source = self.folder / self.source
         files = dict.fromkeys([source, self.main or source] * self.traits.is_cuda)
         standard = [flag for flag in self.flags if flag.startswith(("-std=", "-iquote"))]

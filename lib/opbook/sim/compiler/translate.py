@@ -53,7 +53,7 @@ def _functions(tokens: Tokens, outline: list[Declaration]) -> list[Function]:
 def _host_variables(outline: list[Declaration]) -> frozenset[str]:
     allowed = {*variables.MARKERS, "const", "constexpr"}
     plain: set[str] = set()
-    others = {"warpSize"}
+    others = {"warpSize", "threadIdx", "blockIdx", "blockDim", "gridDim"}
     for declaration in outline:
         is_plain = declaration.parameters is None and not declaration.head & allowed
         (plain if is_plain else others).update(declaration.head)

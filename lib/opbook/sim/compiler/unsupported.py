@@ -59,10 +59,11 @@ _HEADERS = re.compile(
     r"|(device|math|texture|surface|common|driver|host|builtin|library|channel|vector|sm_\d+)_"
     r"\w*(functions|types|intrinsics|defines|config|descriptor))\.h(pp)?"
 )
+_LIBCUDACXX = "#include <opbook/sim/libcudacxx.h>\n"
 #: What stands in for a header of a library that the simulator has. The first that fits is used.
 _LIBRARIES = {
-    r"cuda/std/(\w+)": "#if __has_include(<\\1>)\n#include <\\1>\n#endif\n#include <opbook/sim/libcudacxx.h>\n",
-    r"cuda/.*": "#include <opbook/sim/libcudacxx.h>\n",
+    r"cuda/std/(\w+)": "#if __has_include(<\\1>)\n#include <\\1>\n#endif\n" + _LIBCUDACXX,
+    r"cuda/.*": _LIBCUDACXX,
     r"cub/.*": "#include <opbook/cub/all.h>\n",
     r"thrust/.*": "#include <opbook/thrust/all.h>\n",
 }

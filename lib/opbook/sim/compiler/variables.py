@@ -78,8 +78,9 @@ def rewrite_shared(tokens: Tokens, marker: int, is_fast: bool, is_in_function: b
             added = f'static {dynamic} const bool {own}_named = {SIM}name_dynamic<{own}>("{name}");'
         elif is_fast:
             added = (
-                f"alignas(128) static thread_local {own} {name}; static thread_local bool "
-                f"{own}_noted = {SIM}opbook_note_shared(__builtin_addressof({name}), sizeof({own}));"
+                f"alignas(128) static thread_local {own} {name}; "
+                f"static thread_local bool {own}_noted = "
+                f"{SIM}opbook_note_shared(__builtin_addressof({name}), sizeof({own}));"
             )
         else:
             added = (

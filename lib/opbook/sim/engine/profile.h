@@ -14,7 +14,7 @@ class Profile {
   struct Counts {
     int64_t requests, sectors, fewest_sectors, bytes;
     int64_t shared_requests, shared_passes, bank_conflicts;
-    int64_t warp_steps, lane_steps, barriers, atomics, shuffles, products;
+    int64_t warp_steps, lane_steps, barriers, atomics, shuffles, products, copies;
   };
 
   // `opbook run --profile` names a file, to which each launch of each process adds a line.

@@ -61,6 +61,7 @@ void opbook_end_copy(void* to, const void* from, size_t size, size_t given, cons
     Array* array = array_holding(address, size);
     if (array && array->space == Space::shared) {
       if (array->awaited.size() < array->bytes) array->awaited.resize(array->bytes), sites.clear();
+      if (launch.is_counted) ++profile.of(id_of(line_of(caller))).copies;
       if (launch.is_traced) traffic.set_last_value(from, given);
       return copies.issue({array, address - array->start(), size, given, from, barrier,
                            stamp_bits_of(line_of(caller))});

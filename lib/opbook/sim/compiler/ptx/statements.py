@@ -1,4 +1,4 @@
-"""An `asm` statement becomes a lambda that is called at once, with its operands where they stand."""
+"""An `asm` statement becomes a lambda that is called at once, with its operands left in place."""
 
 import re
 from collections.abc import Callable, Iterator
