@@ -20,17 +20,17 @@ assert not torch.cuda.is_available()
 sys.stderr = sys.stdout
 opbook.simulate_gpu()
 opbook.simulate_gpu(count=2)
-opbook.simulate_gpu()
+opbook.simulate_gpu("A100")
 x.cuda(1).sum().backward()
-print(x.grad.tolist(), torch.cuda.initial_seed(), flush=True)
-child = "import torch; print(torch.ones(1).cuda(1).device)"
+print(x.grad.tolist(), torch.cuda.initial_seed(), torch.cuda.get_device_name(), flush=True)
+child = "import torch; print(torch.ones(1).cuda(1).device, torch.cuda.get_device_capability())"
 subprocess.run([sys.executable, "-c", child], stderr=subprocess.STDOUT, check=True)
 """
 
 
 def test_it_starts_late_grows_says_so_once_and_reaches_a_child():
     notice, *lines = run_python(PARENT_AND_CHILD).splitlines()
-    assert "simulated" in notice and lines == ["[2.0, 2.0] 7", "cuda:1"]
+    assert "simulated" in notice and lines == ["[2.0, 2.0] 7 NVIDIA A100 (simulated)", "cuda:1 (8, 0)"]
 
 
 def test_without_it_nothing_changes():

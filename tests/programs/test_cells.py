@@ -19,8 +19,9 @@ int main(int count, char** arguments) {
   }
   cudaDeviceSynchronize();
   printf("%s %d\n", arguments[count - 1], host[7]);
-  cudaDeviceReset();
-  return count > 3;
+  cudaDeviceProp gpu;
+  cudaGetDeviceProperties(&gpu, 0), cudaDeviceReset();
+  return count > 3 || gpu.major != 9;
 }
 """
 
@@ -28,7 +29,7 @@ int main(int count, char** arguments) {
 def test_it_is_run_with_its_arguments_and_its_kernels_are_still_exported(capsys):
     shell = InteractiveShell()
     shell.run_line_magic("load_ext", "opbook")
-    shell.run_cell_magic("cuda", "program -- 4 'two words'", CELL)
+    shell.run_cell_magic("cuda", "program --gpu H100 -- 4 'two words'", CELL)
     assert capsys.readouterr().out == "Built number, main\ntwo words 3\n"
     program = shell.user_ns["program"]
     program.number[1, 2](y := torch.zeros(2, dtype=torch.int32))

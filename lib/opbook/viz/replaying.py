@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import textwrap
 from collections.abc import Sequence
 
 import torch
@@ -10,11 +11,11 @@ from opbook.sim import KernelFault
 from opbook.sim.arrays import Access, flat, name_thread
 from opbook.sim.tracing import Launch
 from opbook.viz.controls import Explorer, explore
-from opbook.viz.panels import Cell, Panel
+from opbook.viz.panels import Cell, Panel, number
 from opbook.viz.picture import Picture
 from opbook.viz.threads import EARLIER, READ, WRITTEN, Sheet, draw_sheets, sheets_of
 
-_CLASH, _WARP = "#F3A07A", 32
+_CLASH, _WARP, _CAPTION_WIDTH = "#F3A07A", 32, 90
 _KEY = {"read now": READ, "written now": WRITTEN, "written earlier": EARLIER}
 _VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 
@@ -62,20 +63,20 @@ class _Replay:
         met: set[Cell] = set()
         fills: dict[Cell, str] = {}
         is_global = self._launch.arrays[name].space != "shared"
-        for number, request in enumerate(self.requests, 1):
+        for moment, request in enumerate(self.requests, 1):
             for access in (access for access in request if access.array == name):
                 is_read = access.kind == "read"
                 for part, cell in sheet.cells(access):
                     # What is read before anything is written has been there from the start.
                     if (is_read and is_global and cell not in met) or (
-                        number <= step and not is_read
+                        moment <= step and not is_read
                     ):
                         known.add(cell)
                         values[cell] = access.values[part] if access.values else math.nan
                     met.add(cell)
-                    if number == step:
+                    if moment == step:
                         fills[cell] = READ if is_read else WRITTEN
-                    elif number < step and not is_read:
+                    elif moment < step and not is_read:
                         fills[cell] = EARLIER
         clashing = self._fault.accesses[-1] if self._fault and step == self.clash else None
         frame = (
@@ -84,9 +85,8 @@ class _Replay:
             else None
         )
         fills |= {frame: _CLASH} if frame else {}
-        cells = itertools.product(*map(range, sheet.shape))
         has_values = self._launch.arrays[name].dtype
-        labels = {c: "•" * (c in known) for c in cells if c not in known or not has_values}
+        labels = {cell: number(values[cell].item()) if has_values else "•" for cell in known}
         return Panel(
             name,
             values,
@@ -112,7 +112,7 @@ class _Replay:
         ]
         if step == self.clash:
             lines.append(str(self._fault).partition("\n")[0])
-        return "\n".join(lines)
+        return "\n".join(textwrap.fill(line, _CAPTION_WIDTH) for line in lines)
 
     def draw(self, step: int) -> Picture:
         if not 0 <= step <= len(self.requests):

@@ -66,9 +66,10 @@ def test_the_example_has_its_race_on_the_answers_own_line_and_is_right_once_mend
 
 
 @pytest.mark.full
-def test_a_fixed_size_is_used_and_a_slow_answer_is_not_checked(folder):
-    (folder / "a.py").write_text(IN_TORCH.format("x if len(x) == 7 else super().forward(x, slope)"))
-    [answer] = check("problem.py", "a.py", "--size", "rows=7")[0]["answers"]
+def test_a_fixed_size_and_model_are_used_and_a_slow_answer_is_not_checked(folder):
+    slips = "len(x) == 7 and 'H100' in __import__('torch').cuda.get_device_name()"
+    (folder / "a.py").write_text(IN_TORCH.format(f"x if {slips} else super().forward(x, slope)"))
+    [answer] = check("problem.py", "a.py", "--size", "rows=7", "--gpu", "H100")[0]["answers"]
     assert (answer["verdict"], answer["sizes"]["rows"]) == ("Wrong", 7)
 
     (folder / "a.py").write_text("import time\ntime.sleep(1000)\nModelNew = None")

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-from opbook.sim import log, toolkit
+from opbook.sim import log, models, toolkit
 from opbook.toolchain.cache import cache_root
 from opbook.verification.answers.verdicts import Judgment, Verdict
 from opbook.verification.sizes import Sizes
@@ -34,6 +34,7 @@ class Task:
     rtol: float | None
     atol: float | None
     timeout: float
+    gpu: str
 
     def as_json(self) -> str:
         return json.dumps(asdict(self), default=lambda path: str(path.absolute()))
@@ -95,6 +96,7 @@ class Batch:
         (folder / "task.json").write_text(task.as_json())
         (folder / "findings").touch()
         settings = {log.VARIABLE: str(folder / "findings"), toolkit.FAST_VARIABLE: "0"}
+        settings[models.VARIABLE] = task.gpu
         settings["PYTHONPATH"] = toolkit.prepended(Path(_PACKAGES), "PYTHONPATH")
         with self._lock:
             if self._is_over:

@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
 
+from opbook.sim import models
 from opbook.verification.answers.batch import Batch, Task
 from opbook.verification.answers.problems import Problem
 from opbook.verification.answers.verdicts import Judgment, Verdict
@@ -49,6 +50,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     add("problem", type=Path, metavar="PROBLEM", help="its file, or a folder of numbered problems")
     add("answers", type=Path, nargs="+", metavar="ANSWER", help="a file, or a folder of them")
     add("--size", type=_size, action="append", default=[], metavar="NAME=VALUE", help="fix a size")
+    add("--gpu", choices=models.CAPABILITIES, help=f"default {models.DEFAULT}")
     add("--json", type=Path, metavar="FILE", help="write the verdicts there")
     add("--timeout", type=_amount, default=600, metavar="SECONDS", help="for each, with its build")
     add(
@@ -107,8 +109,9 @@ def _tasks(options: argparse.Namespace) -> list[Task]:
     known = dict.fromkeys(name for each in sizes.values() for name in each)
     if unknown := [name for name in pinned if name not in known]:
         raise ValueError(f"--size names {unknown[0]!r}, but the sizes are: {', '.join(known)}")
+    gpu = models.chosen(options.gpu)
     return [
-        Task(problem, answer, pinned, options.rtol, options.atol, options.timeout)
+        Task(problem, answer, pinned, options.rtol, options.atol, options.timeout, gpu)
         for answer, problem in pairs.items()
     ]
 

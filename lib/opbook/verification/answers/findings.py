@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from opbook.sim import log
+from opbook.sim import log, models
 from opbook.sim.audits import Audit, Kernel
 from opbook.verification.answers.building import Answer
 from opbook.verification.answers.modules import Matching
@@ -98,7 +98,7 @@ def _lack(faults: list[Fault], finding: Finding | None, answer: Answer) -> str:
     for fault in faults:
         wants_more = "shared memory" in fault["message"] and "cudaFuncSetAttribute" in answer.text
         if fault["kind"] == "unsupported" or (fault["kind"] == "launch" and wants_more):
-            return f"It needs what the simulated T4 lacks: {fault['message']}"
+            return f"It needs what the simulated {models.chosen()} lacks: {fault['message']}"
     found = _LACK.search(finding.text) if finding and finding.is_refusal else None
     return found[0] if found else ""
 

@@ -36,7 +36,7 @@ def main(folder: Path) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     started = time.monotonic()
     try:
-        simulate_gpu()
+        simulate_gpu(task["gpu"])
         started = time.monotonic()
         examination = Examination(
             Problem(problem), answer, task["sizes"], task["rtol"], task["atol"]
