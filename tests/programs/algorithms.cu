@@ -139,6 +139,12 @@ static void of_thrust(const Numbers& numbers, const Numbers& sorted) {
   thrust::sort(x.rbegin(), x.rend());
   EXPECT(x[0] == 50 && thrust::is_sorted(x.begin(), x.end(), thrust::greater<int>()));
 
+  const thrust::device_ptr<void> bytes = thrust::device_malloc(8);
+  const thrust::device_ptr<int> two(static_cast<int*>(bytes.get()));
+  thrust::fill_n(two, 2, 7);
+  EXPECT(two[1] == 7);
+  thrust::device_free(bytes);
+
   thrust::minstd_rand engine;
   engine.discard(9999);
   EXPECT(engine() == 399268537);  // as the C++ standard requires

@@ -47,11 +47,12 @@ int main(int, char** arguments) {
 cmake_minimum_required(VERSION 3.20)
 project(app LANGUAGES CXX CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDA REQUIRED)  # the older way
 add_executable(app main.cpp kernels.cu factor.cu)
 set_target_properties(app PROPERTIES CUDA_SEPARABLE_COMPILATION ON CXX_STANDARD 17)
 target_include_directories(app PRIVATE include)
 target_compile_definitions(app PRIVATE FACTOR=3)
-target_link_libraries(app CUDA::cudart)
+target_link_libraries(app CUDA::cudart CUDA::cublas)
 """,
     "Makefile": """
 FLAGS = -O3 -std=c++14 -arch=sm_80 -gencode arch=compute_90,code=sm_90 -lineinfo --use_fast_math \\

@@ -36,7 +36,7 @@ ERRORS = {
     "default_stream_in_a_capture": ("api", "cudaErrorStreamCaptureImplicit"),
     "row_major_leading": ("api", "cublasSgemm fails, because lda is less"),
     "matrix_too_small": ("out-of-bounds", "cublasSgemm is given 284 bytes, of 256"),
-    "unwritten_addend": ("uninitialized", r"c.data\[0\]"),
+    "unwritten_addend": ("uninitialized", r"cublasSgemm reads c.data\[0\]"),
     "one_state_for_all": ("race", r"states\[0\]"),
 }
 

@@ -262,7 +262,8 @@ class _Report:
         return f"{who} {does}, which nothing has written. New memory is not cleared."
 
     def sentence(self) -> str:
-        facts, who = self._facts, self._who(self.block, self.thread)
+        facts = self._facts
+        who = facts.get("reader") or self._who(self.block, self.thread)
         if self.kind in ("launch", "limit"):
             return f"{facts.get('text') or limits.explain(facts['limit'])}."
         if self.kind == "api":

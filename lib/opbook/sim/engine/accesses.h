@@ -64,8 +64,12 @@ OPBOOK_COLD inline void report_misaligned(uintptr_t address, size_t alignment, C
 
 // To go on, the bytes become 0, which is what a GPU's new memory mostly holds.
 OPBOOK_COLD inline void report_unwritten(Array& array, size_t offset, size_t size, Kind kind,
-                                         Caller caller) {
-  Finding("uninitialized").at(caller).touching(array, array.start() + offset, size, kind).report();
+                                         Caller caller, const char* library_function = "") {
+  Finding("uninitialized")
+      .at(caller)
+      .touching(array, array.start() + offset, size, kind)
+      .with_text("reader", library_function)
+      .report();
   std::memset(array.data + offset, 0, size);
   array.unwritten.write(offset, size);
 }

@@ -23,12 +23,13 @@ class Operand {
   End& end() { return end_; }
 
   // Row by row.
-  std::vector<double> read(Caller caller) const {
+  std::vector<double> read(const Request& request) const {
     std::vector<double> values(rows_ * columns_);
     Array& array = *end_.array;
     for_each([&](char* element, size_t index) {
       if (array.is_unwritten(element - array.data, bytes_of(type_))) {
-        report_unwritten(array, element - array.data, bytes_of(type_), Kind::read, caller);
+        report_unwritten(array, element - array.data, bytes_of(type_), Kind::read, request.caller,
+                         request.function);
       }
       values[index] = read_element(type_, element, 0);
     });
@@ -122,11 +123,11 @@ inline cudaError_t run_gemm(const Request& request, cudaStream_t handle, const G
   }
   OPBOOK_TRY(rows.enqueue(ends, false));
   std::vector<double> sums(gemm.m * gemm.n);
-  if (gemm.beta != 0) sums = c.read(request.caller);
+  if (gemm.beta != 0) sums = c.read(request);
   for (double& sum : sums) sum *= gemm.beta;
   if (reads_a) {
-    const auto right = reads_b ? b.read(request.caller) : std::vector<double>(gemm.k * gemm.n, 1);
-    add_product(gemm, a.read(request.caller).data(), right.data(), sums.data());
+    const auto right = reads_b ? b.read(request) : std::vector<double>(gemm.k * gemm.n, 1);
+    add_product(gemm, a.read(request).data(), right.data(), sums.data());
   }
   return c.write(sums), cudaSuccess;
 }

@@ -137,7 +137,7 @@ class device_ptr : public detail::Iterator<device_ptr<Value>, std::remove_const_
   device_ptr base() const { return *this; }
   explicit operator bool() const { return get(); }
   reference operator*() const { return reference(get()); }
-  Value& opbook_at(ptrdiff_t index) const { return get()[index]; }
+  auto& opbook_at(ptrdiff_t index) const { return get()[index]; }
 };
 
 template <class Value>
@@ -152,10 +152,11 @@ template <class Value>
 Value* raw_pointer_cast(Value* address) {
   return address;
 }
-template <class Value>
+template <class Value = void>
 device_ptr<Value> device_malloc(size_t count) {
   Value* address;
-  return detail::check(cudaMalloc(&address, count * sizeof(Value))), device_ptr<Value>(address);
+  const size_t bytes = count * sizeof(std::conditional_t<std::is_void_v<Value>, char, Value>);
+  return detail::check(cudaMalloc(&address, bytes)), device_ptr<Value>(address);
 }
 template <class Value>
 void device_free(device_ptr<Value> pointer) {
