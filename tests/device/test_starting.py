@@ -30,7 +30,11 @@ subprocess.run([sys.executable, "-c", child], stderr=subprocess.STDOUT, check=Tr
 
 def test_it_starts_late_grows_says_so_once_and_reaches_a_child():
     notice, *lines = run_python(PARENT_AND_CHILD).splitlines()
-    assert "simulated" in notice and lines == ["[2.0, 2.0] 7 NVIDIA A100 (simulated)", "cuda:1 (8, 0)"]
+    assert "simulated" in notice
+    assert lines == [
+        "[2.0, 2.0] 7 NVIDIA A100 (simulated)",
+        "cuda:1 (8, 0)",
+    ]
 
 
 def test_without_it_nothing_changes():

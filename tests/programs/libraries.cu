@@ -71,6 +71,17 @@ static void graphs() {
   OK(cudaGraphInstantiate(&ready, graph, 0));
   OK(cudaGraphLaunch(ready, side));
   EXPECT(cells[1] == 125);
+  more = 1000;
+  OK(cudaGraphExecKernelNodeSetParams(ready, second, &launch));
+  OK(cudaGraphLaunch(ready, side));
+  EXPECT(cells[1] == 1147);
+
+  cudaGraph_t parent;
+  OK(cudaGraphCreate(&parent, 0));
+  OK(cudaGraphAddChildGraphNode(&first, parent, nullptr, 0, graph));
+  OK(cudaGraphInstantiate(&ready, parent, 0));
+  OK(cudaGraphLaunch(ready, side));
+  EXPECT(cells[1] == 1269);
 
   OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   FAILS(cudaStreamSynchronize(stream), cudaErrorStreamCaptureUnsupported);

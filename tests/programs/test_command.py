@@ -106,6 +106,26 @@ def test_a_long_launch_shows_its_progress_and_output_survives_an_interrupt(host)
     assert summary.startswith("opbook: no errors")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
+def test_a_signal_ends_a_program_while_malloc_holds_its_lock(tmp_path):
+    (tmp_path / "locked.cu").write_text("""
+    #include <csignal>
+    #include <malloc.h>
+    #include <pthread.h>
+    #include <unistd.h>
+    __global__ void idle() {}
+    int main() {
+      pthread_t other;  // with only one thread, malloc takes no lock
+      pthread_create(&other, nullptr, [](void*) { return pause(), (void*)0; }, nullptr);
+      idle<<<1, 1>>>(), alarm(20);
+      const auto write = [](void*, const char*, size_t) -> ssize_t { return raise(SIGTERM); };
+      stderr = fopencookie(nullptr, "w", {nullptr, write}), setbuf(stderr, nullptr);
+      malloc_stats();  // which prints with the lock held
+    }
+    """)
+    assert run(build(tmp_path / "locked.cu", tmp_path)).status == 128 + signal.SIGTERM
+
+
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
 def test_gdb_stops_in_a_kernel_and_prints_its_variables(host):
     steps = ["start plain", "break host.cu:8 if threadIdx.x == 1", "continue"]

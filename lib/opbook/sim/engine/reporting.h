@@ -49,12 +49,15 @@ OPBOOK_COLD inline void publish(const Finding& finding, const char* occasion) {
   }
 }
 
+// Made at the start: a signal may come while malloc holds its lock.
+inline Text counts_json;
+
 // Adds to the log how often each finding came after its first time.
 inline void publish_counts() {
   const char* log = std::getenv("OPBOOK_LOG");
   const int file = log ? open(log, O_WRONLY | O_APPEND) : -1;
   if (file < 0) return;
-  static Text json;
+  Text& json = counts_json;
   for (Finding finding : program_findings) {
     if (!--finding.count) continue;
     json.clear();

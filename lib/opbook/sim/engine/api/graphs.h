@@ -94,6 +94,16 @@ cudaError_t opbook_add_node(cudaGraphNode_t* node, cudaGraph_t graph, const cuda
   return *node = handle_of(graph->nodes.size() - 1), error;
 }
 
+cudaError_t opbook_replace_node(cudaGraph_t graph, cudaGraphNode_t node) {
+  const Request request("changing a node", OPBOOK_CALLER);
+  const Replay replay = graph->nodes.back().replay;
+  graph->nodes.pop_back();
+  if (uintptr_t(node) - 1 >= graph->nodes.size()) {
+    return request.fail(cudaErrorInvalidValue, "that node is not in the graph");
+  }
+  return graph->nodes[uintptr_t(node) - 1].replay = replay, cudaSuccess;
+}
+
 }  // namespace opbook::sim
 
 inline namespace opbook_cudart {

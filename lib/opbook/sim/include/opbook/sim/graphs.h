@@ -27,6 +27,8 @@ extern "C" cudaError_t opbook_add_node(cudaGraphNode_t* node, cudaGraph_t graph,
                                        const cudaGraphNode_t* after, size_t count,
                                        cudaError_t (*issue)(const void*, cudaStream_t),
                                        const void*);
+// Takes the last node away, and has `node` do its work.
+extern "C" cudaError_t opbook_replace_node(cudaGraph_t graph, cudaGraphNode_t node);
 }  // namespace opbook::sim
 #pragma GCC visibility pop
 
@@ -65,6 +67,10 @@ inline cudaError_t cudaGraphAddMemsetNode(OPBOOK_NODE_PLACE, const cudaMemsetPar
 inline cudaError_t cudaGraphAddHostNode(OPBOOK_NODE_PLACE, const cudaHostNodeParams* given) {
   return OPBOOK_ADD_NODE(cudaHostNodeParams, cudaLaunchHostFunc(stream, it.fn, it.userData));
 }
+inline cudaError_t cudaGraphAddChildGraphNode(OPBOOK_NODE_PLACE, cudaGraph_t child) {
+  const cudaGraph_t* given = &child;
+  return OPBOOK_ADD_NODE(cudaGraph_t, cudaGraphLaunch(cudaGraphExec_t(it), stream));
+}
 inline cudaError_t cudaGraphAddEmptyNode(OPBOOK_NODE_PLACE) {
   const size_t* given = &count;
   return OPBOOK_ADD_NODE(size_t, cudaSuccess);
@@ -85,6 +91,12 @@ inline cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGra
 }
 inline cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
   return cudaGraphDestroy(cudaGraph_t(ready));
+}
+inline cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t ready, cudaGraphNode_t node,
+                                                    const cudaKernelNodeParams* given) {
+  cudaGraphNode_t last;
+  const cudaError_t error = cudaGraphAddKernelNode(&last, cudaGraph_t(ready), nullptr, 0, given);
+  return error ? error : opbook::sim::opbook_replace_node(cudaGraph_t(ready), node);
 }
 inline cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return cudaSuccess; }
 inline cudaError_t cudaGraphExecUpdate(cudaGraphExec_t ready, cudaGraph_t graph, cudaGraphNode_t*,
