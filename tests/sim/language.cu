@@ -260,3 +260,15 @@ __global__ void greet(const float* x) {
   assert(x != nullptr);
   printf("thread %d of block %u: %.1f %s\n", threadIdx.x, blockIdx.x, x[threadIdx.x], "<<<ok>>>");
 }
+
+struct Tripling {
+  __device__ Tripling() {}
+  __device__ virtual float of(float x) const { return 3 * x; }
+};
+
+__global__ void call_virtual(float* out) {
+  __shared__ __align__(8) char place[sizeof(Tripling)];
+  if (threadIdx.x == 0) new (place) Tripling;
+  __syncthreads();
+  out[threadIdx.x] = reinterpret_cast<Tripling*>(place)->of(threadIdx.x);
+}

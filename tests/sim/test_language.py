@@ -46,6 +46,11 @@ def test_constant_memory_device_variables_and_the_runtime_api(cuda, zeros):
     assert y.tolist() == [145, 85]
 
 
+def test_an_object_with_a_virtual_function_can_be_made_in_shared_memory(cuda, zeros):
+    cuda.call_virtual[1, 2](out := zeros(2))
+    assert out.tolist() == [0, 3]
+
+
 def test_barriers_that_count(cuda, zeros):
     cuda.count_votes[1, 70](out := zeros(5, dtype=torch.int32), 70)
     assert out.tolist() == [24, 1, 0, 1, 0]

@@ -26,6 +26,8 @@ FAST_HOOKS = {**_ALWAYS, r"__tsan_(unaligned_)?volatile_\w+": "take_turn", r"__t
 CHECKING_HOOKS = {
     **_ALWAYS,
     r"__tsan_(?:unaligned_)?((?:volatile_)?(?:read|write)(?:\d+|_range))": r"\1",
+    r"__tsan_vptr_update": "write8",
+    r"__tsan_vptr_read": "read8",
     r"__asan_loadN_noabort": "read_range",
     r"__asan_load(\d+)_noabort": r"read\1",
     r"(?:__tsan_)?mem(?:cpy|move)": "memmove",

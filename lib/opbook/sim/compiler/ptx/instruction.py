@@ -68,7 +68,8 @@ class Instruction:
     def __init__(self, text: str, registers: Registers) -> None:
         found = re.fullmatch(r"([\w.:]+)\s*(.*)", text, re.DOTALL)
         self.name, rest = found.groups() if found else (text, "")
-        self.opcode, *self.modifiers = self.name.split(".")
+        self.opcode: str = self.name.partition(".")[0]
+        self.modifiers: list[str] = self.name.split(".")[1:]
         self.operands = [part.strip() for part in re.findall(r"(?:\{[^}]*\}|[^,])+", rest)]
         #: The compute capability that it needs.
         self.needs = 0

@@ -82,7 +82,7 @@ class Operand {
 
 // sums += alpha a b. A block of b stays in the cache while all rows pass over it.
 inline void add_product(const Gemm& gemm, const double* a, const double* b, double* sums) {
-  using Two = double __attribute__((vector_size(16), aligned(8)));
+  typedef double Two __attribute__((vector_size(16), aligned(8)));  // clang aligns no `using`
   constexpr int64_t kBlock = 128;
   for (int64_t top = 0; top < gemm.k; top += kBlock) {
     for (int64_t left = 0; left < gemm.n; left += kBlock) {
