@@ -28,7 +28,7 @@ TERMINAL = --ServerApp.terminado_settings shell_command="$${SHELL:-sh}"
 ON_A_DEVICE := tests/device tests/ops tests/nn tests/compat tests/verification tests/sim
 NATIVE = $(shell find lib -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: lab test test-full test-browser test-install test-clang test-device test-gpu fuzz
+.PHONY: lab test test-slow test-full test-browser test-install test-clang test-device test-gpu fuzz
 .PHONY: lint check-cuda check-link bench notebooks site setup
 
 lab: $(READY)
@@ -37,7 +37,10 @@ lab: $(READY)
 
 # The lessons come first: they take longest, and each builds an operator that later tests need.
 test: $(READY)
-	$(PYTEST) --dist loadfile --no-loadscope-reorder --nbval notebooks tests
+	$(PYTEST) --dist loadfile --no-loadscope-reorder -m "not slow" --nbval notebooks tests
+
+test-slow: $(READY)
+	$(PYTEST) --dist loadfile -m slow tests
 
 test-full: $(READY)
 	$(call ADD,grading)

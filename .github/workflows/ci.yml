@@ -32,4 +32,4 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       # There is no nvcc for a Mac, so CUDA is only simulated.
-      - run: make test
+      - run: make test test-slow

@@ -13,6 +13,8 @@ from opbook.course.exercises import skeleton_of, solutions
 from tests.course import saving
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 SET_UP = """%load_ext opbook
 import torch
 from opbook.course import check

@@ -7,6 +7,8 @@ import opbook
 from opbook.course import check
 from opbook.verification import shrinking
 
+pytestmark = pytest.mark.slow
+
 
 def reference(x):
     return torch.cat([x.relu(), -(-x).relu()], 1)

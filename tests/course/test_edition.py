@@ -14,6 +14,8 @@ from opbook.course.notebooks import CourseError
 from tests.course import saving
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 FIRST, SECOND = "00_start_here.ipynb", "01_first_operator.ipynb"
 
 

@@ -9,6 +9,8 @@ from jupyter_client.manager import start_new_kernel
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

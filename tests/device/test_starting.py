@@ -54,7 +54,7 @@ def test_bad_settings_are_refused(options, words):
 def test_an_unknown_torch_is_refused_with_the_command_to_run(version, monkeypatch):
     monkeypatch.setattr(torch, "__version__", version)
     with pytest.raises(opbook.BuildError, match=r"knows torch 2\.11 to .* Run `pip install 'torch"):
-        starting.start(1, False)
+        starting.start(1, False, "T4")
     assert not is_simulated()
 
 

@@ -19,6 +19,8 @@ from opbook.loading.variables import changing_variable
 from opbook.toolchain import Recipe
 from tests.helpers import run_python
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 template <class T> __global__ void scale(const T* x, T y[], T a, int n) {
   if (threadIdx.x < n) y[threadIdx.x] = a * x[threadIdx.x];

@@ -22,6 +22,8 @@ from opbook.nn import SyncBatchNorm
 from tests.helpers import ROOT
 from tests.nn.norms import batch, randomized, state_of, step
 
+pytestmark = pytest.mark.slow
+
 SPLITS = {2: [(2, 2), (0, 4), (1, 3), (1, 1)], 3: [(1, 4, 2), (0, 2, 0)]}
 SCENES = [
     *[(split, "native", (3,), {}) for splits in SPLITS.values() for split in splits],

@@ -38,21 +38,21 @@ def test_verify_ncrelu():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("direction", "mode", "longest"),
+    ("direction", "mode", "height", "width"),
     [
-        ("i3", "max", 9),
-        ("i8", "max", 1025),
-        ("top_right", "mean", 1025),
-        ("bottom_left", "select", 1025),
+        ("i3", "max", 9, 9),
+        ("i8", "max", 1025, 65),
+        ("top_right", "mean", 65, 1025),
+        ("bottom_left", "select", 1025, 1025),
     ],
 )
-def test_verify_pooling(direction, mode, longest):
+def test_verify_pooling(direction, mode, height, width):
     pool = functools.partial(directional_pool, direction=direction, mode=mode)
     opbook.verify(
         on("sim", pool),
         on("reference", pool),
         ["N C H W", opbook.Input("N 1 H W", range=(0.2, 0.4) if mode == "mean" else (0, 1))],
-        sizes={"N": (0, 2), "C": 2 if longest == 9 else 1, "H": (0, longest), "W": (0, longest)},
+        sizes={"N": (0, 2), "C": 2 if height == 9 else 1, "H": (0, height), "W": (0, width)},
         time_budget=1,
     )
 

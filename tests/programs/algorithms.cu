@@ -1,6 +1,8 @@
 // CUB and Thrust, against the host's own algorithms.
 #include <thrust/binary_search.h>
 #include <thrust/count.h>
+#include <thrust/device_free.h>
+#include <thrust/device_malloc.h>
 #include <thrust/device_vector.h>
 #include <thrust/execution_policy.h>
 #include <thrust/extrema.h>

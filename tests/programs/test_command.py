@@ -13,6 +13,8 @@ from opbook.__main__ import main
 from tests.programs.running import COMMAND, build, opbook_run, run
 from tests.sim.test_calls import hearing_interrupts
 
+pytestmark = pytest.mark.slow
+
 HOST = r"""
 #include <cstdio>
 #include <fstream>

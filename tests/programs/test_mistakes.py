@@ -6,6 +6,8 @@ import pytest
 
 from tests.programs.running import HERE, build, marked_line, run
 
+pytestmark = pytest.mark.slow
+
 SOURCE = HERE / "mistakes.cu"
 TEXT = SOURCE.read_text()
 

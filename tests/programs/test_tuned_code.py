@@ -8,6 +8,8 @@ import pytest
 from opbook.toolchain.tools import run_tool
 from tests.programs.running import HERE, build, marked_line, run
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = ("groups", "tensor_cores", "ptx", "libraries", "algorithms")
 MISTAKES = HERE / "tuned_mistakes.cu"
 TEXT = MISTAKES.read_text()

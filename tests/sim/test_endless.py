@@ -15,6 +15,8 @@ from opbook.verification.isolation import Isolated
 from opbook.verification.running import Mishap
 from tests.sim.test_calls import hearing_interrupts, interrupted
 
+pytestmark = pytest.mark.slow
+
 LOOPS = r"""
 #include <cstdio>
 #include <iostream>

@@ -10,6 +10,8 @@ from opbook import BuildError, KernelFault, load_cuda
 from opbook.sim import limits
 from opbook.sim.compiler.translate import translate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("line", "message"),

@@ -22,6 +22,8 @@ from opbook.toolchain.cache import Entry, cache_root
 from opbook.toolchain.tools import find_compiler
 from tests.helpers import ROOT, output_of, run_python, start_python
 
+pytestmark = pytest.mark.slow
+
 SEVEN = "int seven() { return 7; }"
 PRINT_SEVEN = f"import opbook; print(opbook.load_cpp({SEVEN!r}, fast=True).seven())"
 # One build and no more. A checked one would first build the simulator.

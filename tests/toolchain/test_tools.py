@@ -16,6 +16,8 @@ from opbook.ops.directional_pool.passes import KERNELS
 from opbook.toolchain import Recipe, recipe, tools
 from opbook.toolchain.torch_load import torch_build_folder
 
+pytestmark = pytest.mark.slow
+
 SEVEN = "int seven() { return 7; }"
 
 

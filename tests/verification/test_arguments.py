@@ -11,6 +11,8 @@ from opbook.verification import failed_pair
 from tests.verification.failures import assert_reproduces, failure_of, quick
 from tests.verification.gallery import BUGS, double, function
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"sizes": {"N": (0, 9)}}
 
 

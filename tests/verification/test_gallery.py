@@ -6,6 +6,8 @@ from tests.verification.failures import assert_reproduces, failure_of
 from tests.verification.gallery import BUGS
 from tests.verification.right import RIGHT
 
+pytestmark = pytest.mark.slow
+
 SLOW = ("stops after", "skips the tiles")
 
 

@@ -15,6 +15,8 @@ from opbook.verification.plan import Plan, Planned
 from tests.verification.failures import assert_reproduces, failure_of, quick
 from tests.verification.gallery import function
 
+pytestmark = pytest.mark.slow
+
 
 class LinearWithoutGradients(nn.Linear):
     def forward(self, x):

@@ -14,6 +14,8 @@ from opbook.verification.covering import Covering, Factor
 from tests.verification.failures import failure_of, quick
 from tests.verification.gallery import double, function
 
+pytestmark = pytest.mark.slow
+
 
 class Seen(NamedTuple):
     shape: tuple

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from opbook.ops._backend import current_backend
-from opbook.sim import InstrumentedRecipe, Program, build_program
+from opbook.sim import InstrumentedRecipe, Program, build_program, models
 from opbook.toolchain import Recipe, build_library
 
 _HEADERS = Path(__file__).parent / "include"
@@ -87,7 +87,7 @@ class NativeKernels:
         self._folder = folder
         self._flags = {"host_flags": host_flags, "nvcc_flags": nvcc_flags}
         self._libraries: dict[str, ctypes.CDLL] = {}
-        self._program: Program | None = None
+        self._programs: dict[str, Program] = {}
 
     def recipe(self, device_type: str, capabilities: Sequence[int] | None = None) -> Recipe:
         if device_type not in _SOURCES:
@@ -140,9 +140,9 @@ class NativeKernels:
     ) -> str | None:
         if device.type != "cpu":
             raise ValueError(f'the "sim" back end takes CPU tensors, but got one on {device}')
-        if self._program is None:
+        if (model := models.chosen()) not in self._programs:
             recipe = InstrumentedRecipe.of(self._folder / _SOURCES["cuda"], [_HEADERS])
-            self._program = build_program(f"{self._folder.name}_sim", recipe)
+            self._programs[model] = build_program(f"{self._folder.name}_sim", recipe)
         slots = {f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)}
         # The kernels read these as 64-bit words, so they must be aligned as such.
         described = (ctypes.c_int64 * (len(slots) * _TENSOR.size // 8))()
@@ -154,4 +154,4 @@ class NativeKernels:
             return [ctypes.addressof(described), ctypes.addressof(packed)]
 
         present = {name: _usable(t, device) for name, t in slots.items() if t is not None}
-        return self._program.call(entry, present, describe_copies)
+        return self._programs[model].call(entry, present, describe_copies)

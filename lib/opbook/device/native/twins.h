@@ -30,7 +30,8 @@ inline Touch touch_of(const at::Tensor& tensor, bool is_written) {
 inline void describe(const at::Tensor& tensor) {
   Layout layout{tensor.itemsize()};
   const at::ScalarType type = tensor.scalar_type();
-  if (at::isIntegralType(type, true)) layout.numbers = type == at::kBool || !at::isSignedType(type) ? 'u' : 'i';
+  if (at::isIntegralType(type, true))
+    layout.numbers = type == at::kBool || !at::isSignedType(type) ? 'u' : 'i';
   if (at::isFloatingType(type)) layout.numbers = type == at::kBFloat16 ? 'b' : 'f';
   if (tensor.dim() <= 4 && tensor.is_contiguous() && tensor.nbytes() == tensor.storage().nbytes()) {
     layout.rank = tensor.dim();

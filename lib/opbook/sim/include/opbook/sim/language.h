@@ -41,7 +41,10 @@ namespace opbook::sim {
 inline DynamicView dynamic_view = {"dynamic shared memory", 1};
 
 template <class T>
-constexpr char kNumbers = std::is_floating_point_v<T> ? 'f' : !std::is_integral_v<T> ? 0 : std::is_signed_v<T> ? 'i' : 'u';
+constexpr char kNumbers = std::is_floating_point_v<T> ? 'f'
+                          : !std::is_integral_v<T>    ? 0
+                          : std::is_signed_v<T>       ? 'i'
+                                                      : 'u';
 
 template <class T>
 constexpr Layout layout_of() {
@@ -51,7 +54,8 @@ constexpr Layout layout_of() {
   if (rank > 4) return {element, 1, {sizeof(T) / element}, numbers};
   return {element,
           rank,
-          {std::extent_v<T, 0>, std::extent_v<T, 1>, std::extent_v<T, 2>, std::extent_v<T, 3>}, numbers};
+          {std::extent_v<T, 0>, std::extent_v<T, 1>, std::extent_v<T, 2>, std::extent_v<T, 3>},
+          numbers};
 }
 
 template <class T>
