@@ -46,12 +46,14 @@ def operator(source: Path, build: Build) -> None:
 
 
 def cell(source: str | Path, build: Build) -> None:
-    """Build what `load_cuda` would for a CUDA tensor. A lone `main` is built as it stands."""
+    """Build what `load_cuda` would for a CUDA tensor. A program is built as it stands."""
     headers = [source.parent / "include"] if isinstance(source, Path) else []
     text = source.read_text() if isinstance(source, Path) else source
     gpu, capabilities = ("A100", (80, 90)) if "needs an A100" in text else ("T4", CAPABILITIES)
     exports = vars(load_cuda(source, headers, gpu=gpu)).values()
-    if function := next((each for each in exports if not isinstance(each, Main)), None):
+    is_program = isinstance(source, Path) and any(isinstance(each, Main) for each in exports)
+    function = next((each for each in exports if not isinstance(each, Main)), None)
+    if function and not is_program:
         function._libraries.build_for_gpu(build, capabilities)
         return
     plan = functools.partial(Recipe.for_source, capabilities=capabilities)
