@@ -56,7 +56,11 @@ def cell(source: str | Path, build: Build) -> None:
     if function and not is_program:
         function._libraries.build_for_gpu(build, capabilities)
         return
-    plan = functools.partial(Recipe.for_source, capabilities=capabilities)
+    plan = functools.partial(
+        Recipe.for_source,
+        capabilities=capabilities,
+        nvcc_flags=["--extended-lambda", "--expt-relaxed-constexpr"],
+    )
     with Source.read(source, headers, ".cu").recipe(plan) as recipe:
         build(recipe.source.stem, recipe)
 
