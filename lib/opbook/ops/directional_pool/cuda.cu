@@ -163,17 +163,17 @@ class Column {
 // Unless it is told how many blocks a multiprocessor should hold, ptxas spills registers to fit
 // more. That gains nothing where the rings have filled its shared memory first.
 #if __CUDA_ARCH__ >= 800
-constexpr bool kHasRoomForSmallRings = true;
+#define BLOCKS_WITH_SMALL_RINGS 2
 #else
-constexpr bool kHasRoomForSmallRings = false;
+#define BLOCKS_WITH_SMALL_RINGS 1
 #endif
 template <template <class> class Rule, class Real>
-constexpr int kBlocks =
-    kHasRoomForSmallRings && sizeof(Real) == 4 && Job<Rule>::kFields <= 2 ? 2 : 1;
+constexpr bool kHasSmallRings = sizeof(Real) == 4 && Job<Rule>::kFields <= 2;
 
 // Shared memory holds a ring for each warp, then an edge on each side of each warp.
 template <template <class> class Rule, class Real>
-__global__ void __launch_bounds__(kMostWarps<Real>* kWarp, (kBlocks<Rule, Real>))
+__global__ void __launch_bounds__(kMostWarps<Real>* kWarp,
+                                  (kHasSmallRings<Rule, Real> ? BLOCKS_WITH_SMALL_RINGS : 1))
     wavefront(const __grid_constant__ Job<Rule> job) {
   using State = typename Rule<Real>::State;
   using Ring = typename Column<Rule, Real>::Ring;
