@@ -27,7 +27,8 @@ print(notebook)
 LIST_FILES = """
 import importlib.util, pathlib
 package = pathlib.Path(importlib.util.find_spec("opbook").origin).parent
-print(*sorted(path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"))
+files = [path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+print(*sorted(path.relative_to(package) for path in files))
 """
 
 
