@@ -20,6 +20,7 @@ from opbook import BuildError, load_cuda
 from opbook.course.notebooks import all_lessons, read_notebook
 from opbook.loading.programs import Main
 from opbook.loading.sources import Source
+from opbook.ops._native import TYPES
 from opbook.toolchain import Recipe, build_library
 from opbook.toolchain.recipe import TORCH_HEADERS
 
@@ -36,13 +37,11 @@ def compile_only(_: str, recipe: Recipe, *options: str) -> None:
 def operator(source: Path, build: Build) -> None:
     # The operator's own recipe, so that the flags are those of a real build.
     kernels = importlib.import_module(f"opbook.ops.{source.parent.name}.passes").KERNELS
-    recipe = kernels.recipe("cuda", CAPABILITIES)
-    if recipe.source != source:
+    if source.name != "cuda.cu":
         raise BuildError(f"{source} is no operator's cuda.cu, so nothing says how to compile it.")
     if build is compile_only:
-        compile_only("", recipe, "-Werror=all-warnings")
-    else:
-        build(source.parent.name, recipe)
+        build = lambda _, recipe: compile_only("", recipe, "-Werror=all-warnings")  # noqa: E731
+    kernels.cuda(list(TYPES)).build_for_gpu(build, CAPABILITIES)
 
 
 def cell(source: str | Path, build: Build) -> None:

@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
+from opbook._borrowing import borrowed
 from opbook.sim import KernelFault, trace
 from opbook.sim.arrays import flat
 
@@ -289,7 +289,7 @@ def assert_needs(
     """
     for name, stand_in in stand_ins.items():
         result = answer(*inputs)
-        with patch.dict(answer.__globals__, {name: stand_in}):
+        with borrowed(answer.__globals__, **{name: stand_in}):
             _require(
                 not torch.allclose(answer(*inputs), result, rtol=1e-4, atol=1e-4),
                 f"`{name}` does not do the work: the result is the same without it",

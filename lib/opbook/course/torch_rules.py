@@ -13,10 +13,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from opbook._torch_private import (
+    TorchDispatchMode,
+    current_backward_pass,
+    is_in_forward_mode,
+    pytree,
+)
 from opbook.course.checks import Rule
 
 Answer = Callable[..., Any]
@@ -38,7 +41,7 @@ class _Operation:
 
 
 def _tensors_in(anything: object) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(anything) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in pytree.tree_leaves(anything) if isinstance(leaf, Tensor)]
 
 
 class _Recorder(TorchDispatchMode):
@@ -59,8 +62,8 @@ class _Recorder(TorchDispatchMode):
                 name,
                 reads=[] if is_blind else _tensors_in((args, kwargs)),
                 largest_output=max((t.numel() for t in _tensors_in(result)), default=0),
-                backward_pass=torch._C._current_graph_task_id(),
-                is_in_forward_mode=forward_ad._current_level >= 0,
+                backward_pass=current_backward_pass(),
+                is_in_forward_mode=is_in_forward_mode(),
             )
         )
         return result
@@ -84,7 +87,7 @@ def _there_and_back(answer: Answer, shapes: Sequence[Shape]) -> tuple[list[_Oper
 
     def run(*inputs: Tensor) -> None:
         output = answer(*inputs)
-        output.register_hook(lambda _: own_pass.append(torch._C._current_graph_task_id()))
+        output.register_hook(lambda _: own_pass.append(current_backward_pass()))
         torch.autograd.grad(output, inputs, torch.ones_like(output))
 
     return _operations(run, [x.requires_grad_() for x in _examples(shapes)]), own_pass[0]

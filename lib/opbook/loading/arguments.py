@@ -1,99 +1,173 @@
-"""Checks Python values against C++ parameter types, and converts them."""
+"""Checks Python values against C++ parameter types, and packs them as `exports.h` reads them."""
 
 import ctypes
 import numbers
 import operator
+import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+from torch import Tensor
 
-# Keyed by the kind and size that `exports.h` writes.
-_SCALARS: dict[str, tuple[torch.dtype, Any]] = {
-    "b1": (torch.bool, ctypes.c_bool),
-    "f4": (torch.float32, ctypes.c_float),
-    "f8": (torch.float64, ctypes.c_double),
-    "h2": (torch.float16, ctypes.c_int16),
-    "g2": (torch.bfloat16, ctypes.c_int16),
-    "i1": (torch.int8, ctypes.c_int8),
-    "i2": (torch.int16, ctypes.c_int16),
-    "i4": (torch.int32, ctypes.c_int32),
-    "i8": (torch.int64, ctypes.c_int64),
-    "u1": (torch.uint8, ctypes.c_uint8),
-    "u2": (torch.uint16, ctypes.c_uint16),
-    "u4": (torch.uint32, ctypes.c_uint32),
-    "u8": (torch.uint64, ctypes.c_uint64),
+# By the kind and size that `exports.h` writes: the dtype, and `struct`'s letter for its bits.
+_SCALARS: dict[str, tuple[torch.dtype, str]] = {
+    "b1": (torch.bool, "?"),
+    "f4": (torch.float32, "f"),
+    "f8": (torch.float64, "d"),
+    "h2": (torch.float16, "h"),
+    "g2": (torch.bfloat16, "h"),
+    "i1": (torch.int8, "b"),
+    "i2": (torch.int16, "h"),
+    "i4": (torch.int32, "i"),
+    "i8": (torch.int64, "q"),
+    "u1": (torch.uint8, "B"),
+    "u2": (torch.uint16, "H"),
+    "u4": (torch.uint32, "I"),
+    "u8": (torch.uint64, "Q"),
 }
 _NARROW = (torch.float16, torch.bfloat16)
+_STRIDED = torch.strided
 
 
-@dataclass(frozen=True)
-class CType:
-    """A number, or a pointer to numbers."""
+class Parameter:
+    """One that cannot be passed. Its subclasses can."""
 
-    dtype: torch.dtype
-    scalar: Any
-    is_pointer: bool
-    is_written: bool
+    #: For `struct`, in whole words of 64 bits.
+    format = "Q"
+    #: How many values that is.
+    count = 1
 
-    @classmethod
-    def from_code(cls, code: str) -> "CType | None":
-        """Read three characters from `exports.h`. None stands for a type that cannot be passed."""
-        if code[1:] not in _SCALARS:
-            return None
-        dtype, scalar = _SCALARS[code[1:]]
-        return cls(dtype, scalar, is_pointer=code[0] != "v", is_written=code[0] == "w")
+    def __init__(self, code: str, where: str) -> None:
+        """`code` is three characters from `exports.h`, and `where` names the parameter."""
+        self.where = where
 
-    @property
-    def is_plain_number(self) -> bool:
-        return not self.is_pointer and self.dtype not in _NARROW
+    @staticmethod
+    def of(code: str, where: str) -> "Parameter":
+        kinds = {"v": Number, "r": Pointer, "w": Pointer, "s": View}
+        kind = kinds[code[0]] if code[0] in kinds and code[1:] in _SCALARS else Parameter
+        return (Stream if code == "ws0" else Integers if code[0] == "n" else kind)(code, where)
 
-    def convert(self, value: object, where: str, device_types: Sequence[str]) -> Any:
-        """Return `value` as a ctypes object. `where` names the parameter in errors."""
-        if self.is_pointer:
-            is_null = value is None
-            return ctypes.c_void_p(None if is_null else self._address(value, where, device_types))
+    def convert(self, value: Any) -> Sequence[Any]:
+        raise TypeError(f"{self.where} cannot be passed; use numbers and pointers to numbers")
+
+
+class Stream(Parameter):
+    def convert(self, value: Any) -> Sequence[Any]:
+        if value is not None:
+            raise TypeError(
+                f"{self.where} takes None, for torch's current stream, but got {value!r}"
+            )
+        return (0,)
+
+
+class Number(Parameter):
+    def __init__(self, code: str, where: str) -> None:
+        super().__init__(code, where)
+        self.dtype, letter = _SCALARS[code[1:]]
+        self.format, self.is_narrow = f"{letter}{8 - int(code[2])}x", self.dtype in _NARROW
+        self._range = range(2)
+        if not self.dtype.is_floating_point and self.dtype != torch.bool:
+            self._range = range(torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max + 1)
+
+    def convert(self, value: Any) -> Sequence[Any]:
         if self.dtype.is_floating_point:
-            if not isinstance(value, numbers.Real):
-                raise TypeError(f"{where} takes a number, but got {type(value).__name__}")
-            if self.dtype in _NARROW:
+            if not isinstance(value, float | numbers.Real):
+                raise TypeError(f"{self.where} takes a number, but got {type(value).__name__}")
+            if self.is_narrow:
                 narrow = torch.tensor(float(value), dtype=self.dtype, device="cpu")
-                return self.scalar(narrow.view(torch.int16).item())
-            return self.scalar(float(value))
-        if not isinstance(value, numbers.Integral):
-            raise TypeError(f"{where} takes an integer, but got {type(value).__name__}")
-        converted = self.scalar(operator.index(value))
-        if converted.value != value:
-            raise OverflowError(f"{where} cannot hold {value}")
-        return converted
-
-    def _address(self, value: object, where: str, device_types: Sequence[str]) -> int:
-        if not isinstance(value, torch.Tensor):
-            raise TypeError(f"{where} takes a {self.dtype} tensor, but got {type(value).__name__}")
-        if value.dtype != self.dtype:
-            raise TypeError(f"{where} takes a {self.dtype} tensor, but got {value.dtype}")
-        if value.device.type not in device_types:
-            wanted = " or ".join(map(str.upper, device_types))
-            raise ValueError(f"{where} takes a {wanted} tensor, but got one on {value.device}")
-        if value.layout != torch.strided or value.is_nested or value.is_neg():
-            raise ValueError(f"{where} takes a dense tensor whose memory holds its values")
-        return value.data_ptr()
+                return (narrow.view(torch.int16).item(),)
+            # `struct` refuses a float that is too large, where C makes it infinite.
+            return (ctypes.c_float(value).value if self.dtype == torch.float32 else float(value),)
+        if not isinstance(value, int | numbers.Integral):
+            raise TypeError(f"{self.where} takes an integer, but got {type(value).__name__}")
+        if (whole := int(operator.index(value))) not in self._range:
+            raise OverflowError(f"{self.where} cannot hold {value}")
+        return (whole,)
 
 
-@dataclass(frozen=True)
+class Integers(Parameter):
+    """A struct of 64-bit integers."""
+
+    def __init__(self, code: str, where: str) -> None:
+        super().__init__(code, where)
+        self.format, self.count = f"{code[2]}q", int(code[2])
+
+    def convert(self, value: Sequence[int]) -> Sequence[Any]:
+        if len(value) != self.count:
+            raise TypeError(f"{self.where} takes {self.count} integers, but got {value!r}")
+        return value
+
+
+class Pointer(Parameter):
+    def __init__(self, code: str, where: str) -> None:
+        super().__init__(code, where)
+        self.dtype, self.is_written = _SCALARS[code[1:]][0], code[0] == "w"
+
+    def convert(self, value: Any) -> Sequence[Any]:
+        if value is None:
+            return (0,)
+        if not isinstance(value, Tensor) or value.dtype is not self.dtype:
+            self._refuse(value)
+        if value.layout is not _STRIDED or value.is_nested or value.is_neg():
+            raise ValueError(f"{self.where} takes a dense tensor whose memory holds its values")
+        return (0 if value.is_meta else value.data_ptr(),)
+
+    def _refuse(self, value: object) -> NoReturn:
+        got = value.dtype if isinstance(value, Tensor) else type(value).__name__
+        raise TypeError(f"{self.where} takes a {self.dtype} tensor, but got {got}")
+
+
+class View(Pointer):
+    """A pointer with four sizes and four strides. A tensor with fewer gets leading axes of 1."""
+
+    format, count = "Q8q", 9
+
+    def convert(self, value: Tensor | None) -> Sequence[Any]:
+        if value is None:
+            return (0,) * 9
+        if value.dtype is not self.dtype:
+            self._refuse(value)
+        if len(strides := value.stride()) == 4:
+            return (value.data_ptr(), *value.shape, *strides)
+        if len(strides) > 4:
+            raise ValueError(f"{self.where} takes up to 4 dimensions, but got {len(strides)}")
+        ones = (1,) * (4 - len(strides))
+        return (value.data_ptr(), *ones, *value.shape, *ones, *strides)
+
+
 class Call:
-    """The arguments of `opbook_call_<name>` in exports.h."""
+    """The argument of `opbook_call_<name>` in exports.h."""
 
-    #: The result or the launch's shape, and then each argument, as ctypes objects.
-    slots: Sequence[Any]
-    #: By its parameter's name: each tensor, and the slot that points at it.
-    tensors: Mapping[str, tuple[torch.Tensor, ctypes.c_void_p]]
+    __slots__ = ("_layout", "_returns", "_values", "tensors", "words")
+
+    def __init__(
+        self,
+        layout: struct.Struct,
+        values: list[Any],
+        tensors: Mapping[str, tuple[Tensor, int]],
+        returns: bool,
+    ) -> None:
+        """`tensors` has, by its parameter's name, each tensor and its address's place in `values`."""
+        self._layout, self._values, self.tensors, self._returns = layout, values, tensors, returns
+        self.words: Any = None
 
     def outline(self) -> object:
         """Return what two calls share if they differ only in their tensors' values."""
-        scalars = [bytes(s) for s in self.slots[1:] if not isinstance(s, ctypes.c_void_p)]
+        addresses = {place for _, place in self.tensors.values()}
+        scalars = [repr(value) for at, value in enumerate(self._values) if at not in addresses]
         return scalars, [tensor.shape for tensor, _ in self.tensors.values()]
 
-    def table(self) -> Any:
-        return (ctypes.c_void_p * len(self.slots))(*map(ctypes.addressof, self.slots))
+    def packed(self) -> Any:
+        """Return the words. The function may write its result to them."""
+        self.words = self._layout.pack(*self._values)
+        if self._returns:
+            self.words = ctypes.create_string_buffer(self.words)
+        return self.words
+
+    def on_copies(self, addresses: Mapping[str, int]) -> list[int]:
+        """Return the address of words that point at the simulator's copies of the tensors."""
+        for name, (_, place) in self.tensors.items():
+            self._values[place] = addresses[name]
+        self.words = ctypes.create_string_buffer(self._layout.pack(*self._values))
+        return [ctypes.addressof(self.words)]

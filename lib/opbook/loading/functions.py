@@ -1,34 +1,42 @@
 """Compiled functions and kernels. Arguments are checked against the parameters on every call."""
 
-import ctypes
 import functools
 import operator
 import re
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, count
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opbook.loading.arguments import Call, CType
+from opbook.loading.arguments import Call, Number, Parameter, Pointer, Stream
 from opbook.loading.libraries import Libraries
 from opbook.loading.signatures import Definition
 from opbook.sim import KernelFault
 
-_VOID, _STREAM = "vv0", "ws0"
-
-
-def _current_stream(device: torch.device) -> int:
-    return torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+_CPU = torch.device("cpu")
 
 
 class _Export:
-    def __init__(self, libraries: Libraries, definition: Definition) -> None:
+    """`head` is `struct`'s format for the words before the arguments."""
+
+    def __init__(self, libraries: Libraries, definition: Definition, head: str) -> None:
         self._libraries, self._definition = libraries, definition
-        describe = libraries.on_cpu.library[f"opbook_describe_{definition.name}"]
-        describe.restype = ctypes.c_char_p
-        self._result_code, *self._codes = re.findall("...", describe().decode())
-        self._types = [CType.from_code(code) for code in self._codes]
+        self._entry = f"opbook_call_{definition.name}"
+        self._result_code, *codes = re.findall("...", libraries.describe(definition.name))
+        self._parameters = [
+            Parameter.of(code, f"{definition.name}: `{text}`")
+            for code, text in zip(codes, definition.parameters, strict=False)
+        ]
+        self._layout = struct.Struct("=" + head + "".join(p.format for p in self._parameters))
+        self._converters = [parameter.convert for parameter in self._parameters]
+        # Where each parameter's values start.
+        places = list(accumulate((p.count for p in self._parameters), initial=len(head)))
+        found = list(zip(count(), definition.names, places, self._parameters))
+        self._pointers = [(*where, p) for *where, p in found if isinstance(p, Pointer)]
+        self._streams = [place for _, _, place, p in found if isinstance(p, Stream)]
 
     def __repr__(self) -> str:
         return f"{self._definition.name}({', '.join(self._definition.parameters)})"
@@ -37,58 +45,67 @@ class _Export:
         # Enough for another process on this machine, such as `verify`'s worker.
         return type(self), (self._libraries, self._definition)
 
-    def _run(self, first_slot: Callable[[torch.device], Any], arguments: Sequence[object]) -> str:
-        definition = self._definition
-        if len(arguments) != len(self._types):
-            raise TypeError(f"{self} takes {len(self._types)} arguments, but got {len(arguments)}")
-        slots, tensors, written = [], {}, []
-        stream = ctypes.c_void_p()
-        for value, code, ctype, text, name in zip(
-            arguments,
-            self._codes,
-            self._types,
-            definition.parameters,
-            definition.names,
-            strict=True,
-        ):
-            where = f"{definition.name}: `{text}`"
-            if code == _STREAM:
-                if value is not None:
-                    raise TypeError(
-                        f"{where} takes None, for torch's current stream, but got {value!r}"
-                    )
-                slots.append(stream)
-                continue
-            if ctype is None:
-                raise TypeError(f"{where} cannot be passed; use numbers and pointers to numbers")
-            slots.append(ctype.convert(value, where, self._libraries.device_types))
-            if isinstance(value, Tensor):
-                tensors[name] = value, slots[-1]
-                written += [value] * ctype.is_written
-        devices = {tensor.device: name for name, (tensor, _) in tensors.items()}
-        if len(devices) > 1:
-            listed = " and ".join(f"`{name}` is on {device}" for device, name in devices.items())
-            raise ValueError(f"{definition.name}: the tensors must share a device, but {listed}")
-        device = next(iter(devices), torch.device("cpu"))
-        if _STREAM in self._codes:
-            stream.value = _current_stream(device)
-        # Autograd cannot see a write through a pointer, and would use a stale saved tensor.
-        torch.autograd.graph.increment_version(written)
-        call = Call([first_slot(device), *slots], tensors)
-        return self._libraries.run(f"opbook_call_{definition.name}", call, device)
+    def _run(
+        self, values: list[Any], arguments: Sequence[Any], returns: bool = False
+    ) -> tuple[str, Call]:
+        """Add the arguments to `values`, and make the call. Return its message too."""
+        if len(arguments) != len(self._converters):
+            wanted = len(self._converters)
+            raise TypeError(f"{self} takes {wanted} arguments, but got {len(arguments)}")
+        for convert, value in zip(self._converters, arguments):  # noqa: B905, for speed
+            values += convert(value)
+        tensors, device, written = {}, _CPU, []
+        for index, name, place, parameter in self._pointers:
+            if (tensor := arguments[index]) is not None:
+                if tensor.device != device:
+                    device = self._other_device(tensor, name, parameter, tensors)
+                tensors[name] = tensor, place
+                if parameter.is_written:
+                    written.append(tensor)
+        if device is not _CPU:
+            for place in self._streams:
+                values[place] = torch.cuda.current_stream(device).cuda_stream
+        if written:  # autograd cannot see a write through a pointer, and would use a stale tensor
+            torch.autograd.graph.increment_version(written)
+        call = Call(self._layout, values, tensors, returns)
+        return self._libraries.run(self._entry, call, device), call
+
+    def _other_device(
+        self,
+        tensor: Tensor,
+        name: str,
+        parameter: Pointer,
+        before: Mapping[str, tuple[Tensor, int]],
+    ) -> torch.device:
+        if tensor.device.type not in self._libraries.device_types:
+            wanted = " or ".join(map(str.upper, self._libraries.device_types))
+            raise ValueError(
+                f"{parameter.where} takes a {wanted} tensor, but got one on {tensor.device}"
+            )
+        if other := next(iter(before), None):
+            raise ValueError(
+                f"{self._definition.name}: the tensors must share a device, but `{other}` is on "
+                f"{before[other][0].device} and `{name}` is on {tensor.device}"
+            )
+        return tensor.device
 
 
 class Function(_Export):
     """A C++ function, or a host function in a CUDA source."""
 
+    def __init__(self, libraries: Libraries, definition: Definition) -> None:
+        super().__init__(libraries, definition, head="Q")
+        self._result = None if self._result_code == "vv0" else Parameter.of(self._result_code, "")
+        self.takes_a_stream = bool(self._streams)
+
     def __call__(self, *arguments: object) -> Any:
-        returns = CType.from_code(self._result_code)
-        if self._result_code != _VOID and (returns is None or not returns.is_plain_number):
+        result = self._result
+        if result and (not isinstance(result, Number) or result.is_narrow):
             raise TypeError(f"{self} must return void or a number, and take no `...`")
-        result = returns.scalar() if returns else ctypes.c_int()
-        if failure := self._run(lambda _: result, arguments):
+        failure, call = self._run([0], arguments, result is not None)
+        if failure:
             raise RuntimeError(f"{self._definition.name}: {failure}")
-        return result.value if returns else None
+        return result and struct.unpack_from("=" + result.format, call.words)[0]
 
 
 def _extent(what: str, value: Any, most: int) -> int:
@@ -128,6 +145,10 @@ def launch_shape(name: str, shape: tuple[Any, ...]) -> tuple[int, ...]:
 class Kernel(_Export):
     """A `__global__` function: `kernel[grid, block, shared_bytes](...)`, the last optional."""
 
+    def __init__(self, libraries: Libraries, definition: Definition) -> None:
+        super().__init__(libraries, definition, head="Q" * 8)
+        self._streams.append(7)  # after the launch's shape
+
     def __call__(self, *_: object) -> None:
         raise launch_usage(self._definition.name)
 
@@ -135,8 +156,5 @@ class Kernel(_Export):
         return functools.partial(self._launch, launch_shape(self._definition.name, shape))
 
     def _launch(self, numbers: tuple[int, ...], *arguments: object) -> None:
-        def shape_on(device: torch.device) -> Any:
-            return (ctypes.c_uint64 * 8)(*numbers, _current_stream(device))
-
-        if failure := self._run(shape_on, arguments):
+        if failure := self._run([*numbers, 0], arguments)[0]:
             raise KernelFault.of("launch", f"`{self._definition.name}` was refused: {failure}.")

@@ -72,14 +72,14 @@ void on_interrupt(int number, siginfo_t*, void*) {
 }  // namespace
 
 // Sets `*message` to what `entry` returns, and returns whether an interrupt came.
-extern "C" bool opbook_run_interruptibly(const char* (*entry)(void**), void** slots,
+extern "C" bool opbook_run_interruptibly(const char* (*entry)(void*), void* words,
                                          const char** message) {
   caller = pthread_self();
   is_interrupted = false, ticks = 0;
   if (sigsetjmp(way_out, false) == 0) {  // saving the mask would cost every call a system call
     is_in_call = true;
     handle(SIGINT, on_interrupt, &earlier_interrupt);
-    *message = entry(slots);
+    *message = entry(words);
   }
   is_in_call = false;
   sigaction(SIGINT, &earlier_interrupt, nullptr);

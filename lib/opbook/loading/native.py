@@ -28,12 +28,13 @@ class Native:
         return Native, (self.library._name,)
 
     def run(self, entry: str, call: Call) -> str:
-        function = self.library[entry]
+        function = getattr(self.library, entry)  # which ctypes keeps
         function.restype = ctypes.c_char_p
-        return (self._call(function, call) or b"").decode(errors="replace")
+        message = self._call(function, call)
+        return message.decode(errors="replace") if message else ""
 
     def _call(self, function: Any, call: Call) -> bytes | None:
-        message: bytes | None = function(call.table())
+        message: bytes | None = function(call.packed())
         return message
 
 
@@ -67,7 +68,7 @@ class Fast(Native):
             self._last_ended[function.__name__] = outline
             return result
         message = ctypes.c_char_p()
-        if self._interruptibly(function, call.table(), ctypes.byref(message)):
+        if self._interruptibly(function, call.packed(), ctypes.byref(message)):
             raise KeyboardInterrupt
         return message.value
 
@@ -77,7 +78,7 @@ class Fast(Native):
 
         def run() -> None:  # holds `call`, and so its tensors, for as long as it runs
             torch.get_num_threads()  # which gives a new thread torch's setting
-            result.set_result(function(call.table()))
+            result.set_result(function(call.packed()))
 
         threading.Thread(target=run, daemon=True).start()
         try:

@@ -102,6 +102,8 @@ class Contents:
     changing: str | None = None
     #: Lines that instantiate a template and export it.
     instance: Sequence[str] = ()
+    #: What its builds are called, if not after its file.
+    title: str = ""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Contents":
@@ -152,7 +154,7 @@ def build_with_exports(
     ]
     exports.write_text("\n".join(lines) + "\n", encoding="utf-8")
     try:
-        return build(recipe.source.stem, replace(recipe, source=exports))
+        return build(contents.title or recipe.source.stem, replace(recipe, source=exports))
     except BuildError as error:
         # If the source fails alone, that message is free of noise from the added lines.
         recipe.check_syntax()

@@ -5,17 +5,14 @@ import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opbook.loading.functions import Kernel, launch_shape, launch_usage
-from opbook.loading.libraries import Libraries, Simulated
-from opbook.loading.sources import build_with_exports
+from opbook.loading.libraries import Libraries
 from opbook.loading.template_signatures import Parameter, Template
-from opbook.sim import InstrumentedRecipe, build_program
 from opbook.sim.reports import EXPORTS_STEM
 from opbook.toolchain import BuildError
 
@@ -223,13 +220,12 @@ class TemplateKernel:
                 "a tensor instead, or declare a variable that never changes `const`."
             )
         contents = replace(contents, definitions=[], instance=_instance(self._template, arguments))
-        with source.recipe(partial(InstrumentedRecipe.of, gpu=self._libraries.gpu)) as recipe:
-            try:
-                program = build_with_exports(recipe, contents, build_program)
-            except BuildError as error:
-                # The compiler only says that it finds no such function.
-                misfit = re.search(rf"{EXPORTS_STEM}\.cu:\d+:\d+: error", str(error))
-                why = f", as the arguments do not fit `{self._template}`" * bool(misfit)
-                raise BuildError(f"`{title}` does not build{why}:\n{error}") from None
-        libraries = Libraries(Simulated(program), source, contents, self._libraries.gpu)
+        libraries = Libraries(None, source, contents, self._libraries.gpu)
+        try:
+            libraries.built_for("cpu")
+        except BuildError as error:
+            # The compiler only says that it finds no such function.
+            misfit = re.search(rf"{EXPORTS_STEM}\.cu:\d+:\d+: error", str(error))
+            why = f", as the arguments do not fit `{self._template}`" * bool(misfit)
+            raise BuildError(f"`{title}` does not build{why}:\n{error}") from None
         return Kernel(libraries, self._template.definition)

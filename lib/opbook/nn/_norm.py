@@ -23,7 +23,7 @@ def check_channels(norm: Norm, x: Tensor, channels: int) -> None:
 
 
 def _check_input(norm: Norm, x: Tensor) -> None:
-    _checks.floating_tensor("input", x, least_rank=2)
+    _checks.floating_tensor("input", x, min_rank=2)
     norm._check_input_dim(x)
     check_channels(norm, x, x.shape[1])
 

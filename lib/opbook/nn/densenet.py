@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import BatchNorm2d
 
+from opbook._torch_private import has_hooks
 from opbook.nn import _norm
 from opbook.ops import _checks
 from opbook.ops.batch_norm.passes import count_of
@@ -22,15 +23,25 @@ from opbook.ops.norm_relu_conv import images, norm_relu_conv
 from opbook.ops.norm_relu_conv.scratch import Scratch
 
 Inputs = Tensor | Sequence[Tensor]
+#: The statistics of the inputs that earlier layers have read.
+Measured = list[Tensor] | None
 
 
-def fused_step(inputs: Inputs, norm: _norm.Norm, filters: Tensor, scratch: Scratch) -> Tensor:
+def fused_step(
+    inputs: Inputs, norm: _norm.Norm, filters: Tensor, scratch: Scratch, measured: Measured = None
+) -> Tensor:
     inputs, fixed = images(inputs), _norm.fixed_statistics(norm)
     _norm.check_channels(norm, inputs[0], sum(x.shape[1] for x in inputs))
-    y, used = norm_relu_conv(inputs, norm.weight, norm.bias, filters, fixed, norm.eps, scratch)
+    y, used = norm_relu_conv(
+        inputs, norm.weight, norm.bias, filters, fixed, norm.eps, scratch, measured
+    )
     if fixed is None:
         _norm.track(norm, used, count_of(inputs[0]))
     return y
+
+
+def _is_altered(layer: nn.Module) -> bool:
+    return "forward" in vars(layer) or has_hooks(layer)
 
 
 def _can_fuse(norm: Any, conv: Any) -> bool:
@@ -47,23 +58,15 @@ def _can_fuse(norm: Any, conv: Any) -> bool:
     as_built = [
         ((2 * cells + 1,) * 2, (cells, cells), (1, 1), (1, 1), 1, "zeros") for cells in (0, 1)
     ]
-    hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    is_altered = any(
-        "forward" in vars(layer)
-        or getattr(layer, name)
-        or getattr(nn.modules.module, f"_global{name}")
-        for layer in (norm, conv)
-        for name in hooks
-    )
-    return geometry in as_built and not is_altered
+    return geometry in as_built and not _is_altered(norm) and not _is_altered(conv)
 
 
-def _check_counts(least: int = 1, **counts: int) -> None:
+def _check_counts(minimum: int = 1, **counts: int) -> None:
     for name, count in counts.items():
         if not _checks.is_integer(count):
             raise TypeError(f"{name} must be an int, but got {count!r}")
-        if count < least:
-            raise ValueError(f"{name} must be at least {least}, but got {count}")
+        if count < minimum:
+            raise ValueError(f"{name} must be at least {minimum}, but got {count}")
 
 
 class _WithScratch(nn.Module):
@@ -71,9 +74,11 @@ class _WithScratch(nn.Module):
         super().__init__()
         self._scratch = Scratch()
 
-    def _step(self, inputs: Inputs, norm: nn.Module, conv: Any) -> Tensor:
+    def _step(
+        self, inputs: Inputs, norm: nn.Module, conv: Any, measured: Measured = None
+    ) -> Tensor:
         if _can_fuse(norm, conv):
-            return fused_step(inputs, norm, conv.weight, self._scratch)
+            return fused_step(inputs, norm, conv.weight, self._scratch, measured)
         if not torch.compiler.is_compiling():
             warnings.warn(
                 "A DenseNet's layer has been replaced or has a hook, so it runs as it is and "
@@ -124,8 +129,8 @@ class _DenseLayer(_WithScratch):
         self.conv2 = nn.Conv2d(bn_size * growth_rate, growth_rate, 3, padding=1, bias=False)
         self.drop_rate = drop_rate
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        y = self._step(self._step(inputs, self.norm1, self.conv1), self.norm2, self.conv2)
+    def forward(self, inputs: Inputs, measured: Measured = None) -> Tensor:
+        y = self._step(self._step(inputs, self.norm1, self.conv1, measured), self.norm2, self.conv2)
         return F.dropout(y, self.drop_rate, self.training)
 
 
@@ -147,7 +152,7 @@ class DenseBlock(_WithScratch):
         drop_rate: float = 0.0,
     ) -> None:
         super().__init__()
-        _check_counts(least=0, num_layers=num_layers)
+        _check_counts(minimum=0, num_layers=num_layers)
         _check_counts(in_channels=in_channels, growth_rate=growth_rate, bn_size=bn_size)
         if not 0 <= drop_rate <= 1:
             raise ValueError(f"drop_rate must lie between 0 and 1, but got {drop_rate}")
@@ -158,8 +163,12 @@ class DenseBlock(_WithScratch):
 
     def forward(self, inputs: Inputs) -> Tensor:
         features = images(inputs)
+        measured: list[Tensor] = []  # every layer would find the same statistics in a feature map
         for layer in self.children():
-            features = [*features, layer(features)]
+            if type(layer) is _DenseLayer and not _is_altered(layer):
+                features = [*features, layer(features, measured)]
+            else:  # it may take one argument, and may change the features in place
+                features, measured = [*features, layer(features)], []
         return torch.cat(features, dim=1)
 
 

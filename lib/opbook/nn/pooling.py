@@ -53,7 +53,7 @@ class LandmarkConv2d(nn.Conv2d):
 
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Tensor:
         """Pool and convolve `x`, (N, C, H, W) or (C, H, W). `guide` broadcasts to it."""
-        _checks.floating_tensor("x", x, least_rank=3)
+        _checks.floating_tensor("x", x, min_rank=3)
         if x.shape[-3] != self.in_channels:
             raise ValueError(
                 f"x must have {self.in_channels} channels, but got shape {tuple(x.shape)}"

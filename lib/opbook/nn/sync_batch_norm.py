@@ -6,15 +6,14 @@ from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from opbook._torch_private import BatchNormBase, disable_dynamo
 from opbook.nn import _norm
 from opbook.nn._ranks import Ranks
 
 
-class SyncBatchNorm(_BatchNorm):
+class SyncBatchNorm(BatchNormBase):
     """`nn.SyncBatchNorm`, with its arguments and state dict, for CPU tensors as well as CUDA ones.
 
     In training, the ranks of `process_group` normalize with the statistics of their joined batch.
@@ -64,7 +63,7 @@ class SyncBatchNorm(_BatchNorm):
                 return self._with_other_ranks(input)
         return _norm.alone(self, input)
 
-    @_disable_dynamo  # `torch.compiler.disable` would import the compiler now
+    @disable_dynamo  # `torch.compiler.disable` would import the compiler now
     def _with_other_ranks(self, input: Tensor) -> Tensor:
         ranks = Ranks(self.process_group, (self._number, SyncBatchNorm._made - self._number - 1))
         return _norm.together(self, [_norm.shard_of(self, input)], ranks)[0]
@@ -97,14 +96,16 @@ class SyncBatchNorm(_BatchNorm):
         )
 
 
-def replace_norms(module: nn.Module, make: Callable[[_BatchNorm], _BatchNorm | None]) -> nn.Module:
+def replace_norms(
+    module: nn.Module, make: Callable[[BatchNormBase], BatchNormBase | None]
+) -> nn.Module:
     """Give each batch-norm layer's settings and tensors to `make(layer)`, unless that is None."""
     replaced: dict[nn.Module, nn.Module] = {}  # a layer that is used twice stays one layer
     for norm in module.modules():
-        if isinstance(norm, _BatchNorm) and (new := make(norm)) is not None:
+        if isinstance(norm, BatchNormBase) and (new := make(norm)) is not None:
             if isinstance(norm, LazyModuleMixin):
                 raise ValueError("A lazy batch-norm layer must run once before it is converted.")
-            for name in (*_BatchNorm.__constants__, "training", *new._parameters, *new._buffers):
+            for name in (*BatchNormBase.__constants__, "training", *new._parameters, *new._buffers):
                 setattr(new, name, getattr(norm, name))
             new._modules.update(norm._modules)
             replaced[norm] = new

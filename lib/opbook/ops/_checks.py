@@ -2,8 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -11,10 +10,7 @@ from torch import Tensor
 FLOATING = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 # Byte offsets must fit in 63 bits, in temporaries of 8 bytes an element too.
-_MOST_ELEMENTS = 2**60 - 1
-
-_Result = TypeVar("_Result")
-_TORCH: Any = torch  # its stubs lack the tracer's functions
+_MAX_ELEMENTS = 2**60 - 1
 
 
 def is_integer(value: object) -> bool:
@@ -38,31 +34,15 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor.to(torch.get_autocast_dtype(kind))
 
 
-def is_tracing() -> bool:
-    return bool(_TORCH.jit.is_tracing())
-
-
-def untraced(check: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Call `check` unseen by `torch.jit.trace`, under which sizes are tensors and not ints."""
-    if not is_tracing():
-        return check(*arguments)
-    state = torch._C._get_tracing_state()
-    _TORCH._C._set_tracing_state(None)
-    try:
-        return check(*arguments)
-    finally:
-        _TORCH._C._set_tracing_state(state)
-
-
 def result_shape(*shape: int) -> None:
-    if not torch.compiler.is_compiling() and math.prod(max(n, 1) for n in shape) > _MOST_ELEMENTS:
+    if not torch.compiler.is_compiling() and math.prod(max(n, 1) for n in shape) > _MAX_ELEMENTS:
         raise ValueError(f"the result must have fewer than 2**60 elements, but would be {shape}")
 
 
 def floating_tensor(
     name: str,
     tensor: object,
-    least_rank: int = 0,
+    min_rank: int = 0,
     ranks: Sequence[int] = (),
     shape: Sequence[int] | None = None,
 ) -> None:
@@ -75,10 +55,9 @@ def floating_tensor(
     if tensor.is_nested or tensor.layout != torch.strided:
         kind = "a nested one" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} must be a dense tensor, but got {kind}")
-    if tensor.dim() < least_rank:
+    if tensor.dim() < min_rank:
         raise ValueError(
-            f"{name} must have at least {least_rank} dimensions, "
-            f"but got shape {tuple(tensor.shape)}"
+            f"{name} must have at least {min_rank} dimensions, but got shape {tuple(tensor.shape)}"
         )
     if ranks and tensor.dim() not in ranks:
         wanted = " or ".join(map(str, ranks)) + " dimension" + "s" * (max(ranks) > 1)
@@ -86,7 +65,7 @@ def floating_tensor(
     if shape is not None and tuple(tensor.shape) != tuple(shape):
         raise ValueError(f"{name} must have shape {tuple(shape)}, but got {tuple(tensor.shape)}")
     # While tracing, the comparison would become a limit on a dynamic size.
-    if not torch.compiler.is_compiling() and tensor.numel() > _MOST_ELEMENTS:
+    if not torch.compiler.is_compiling() and tensor.numel() > _MAX_ELEMENTS:
         raise ValueError(
             f"{name} must have fewer than 2**60 elements, but got shape {tuple(tensor.shape)}"
         )

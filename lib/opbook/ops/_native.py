@@ -1,157 +1,107 @@
-"""Builds an operator's `cpu.cpp` or `cuda.cu` on first use, and calls its entry points."""
+"""Builds an operator's `cpu.cpp` or `cuda.cu` on first use, and calls its functions.
 
-import ctypes
-import struct
-from collections.abc import Mapping, Sequence
+It is the route that a lesson's cell takes: `loading` checks each argument against its parameter.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
 
+from opbook.loading.functions import Function
+from opbook.loading.libraries import Libraries
+from opbook.loading.native import Native
+from opbook.loading.signatures import Definition, parameters_in
+from opbook.loading.sources import Contents, Source, build_with_exports
 from opbook.ops._backend import current_backend
-from opbook.sim import InstrumentedRecipe, Program, build_program, models
+from opbook.sim import models
 from opbook.toolchain import Recipe, build_library
 
-_HEADERS = Path(__file__).parent / "include"
-_SOURCES = {"cpu": "cpu.cpp", "cuda": "cuda.cu"}
-
-# These mirror `Dtype` and `Tensor` in include/opbook/tensor.h.
-_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.uint8)
-_DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
-_TENSOR = struct.Struct("Pq4q4q")
-_ABSENT = bytes(_TENSOR.size)
-
-
-def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Return an output in `x`'s layout, or contiguous if it must be viewed as four axes."""
-    layout = torch.preserve_format if x.dim() <= 4 else torch.contiguous_format
-    return torch.empty_like(x, dtype=dtype, memory_format=layout)
+HEADERS = Path(__file__).parent / "include"
+# For each dtype, what T is on the CPU and in CUDA.
+TYPES = {
+    torch.float32: ("float", "float"),
+    torch.float64: ("double", "double"),
+    torch.float16: ("opbook::Half", "__half"),
+    torch.bfloat16: ("opbook::BFloat16", "__nv_bfloat16"),
+}
 
 
-def layout_of(x: Tensor) -> torch.memory_format:
-    is_strided = x.dim() == 4 and not x.is_contiguous()
-    is_channels_last = is_strided and x.is_contiguous(memory_format=torch.channels_last)
-    return torch.channels_last if is_channels_last else torch.contiguous_format
+def _short(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def fitted(
-    tensor: Tensor,
-    like: Tensor,
-    shape: Sequence[int] | None = None,
-    dtype: torch.dtype | None = None,
-) -> Tensor:
-    """Return `tensor` if it has `like`'s shape and dtype, or those given.
+class Kernels:
+    """The compiled side of the operator in `folder`.
 
-    Kernels trust their tensors, and `torch.ops.opbook` can be called without an operator's checks.
+    Both of its sources have a `template <class T> void entry(...)` for each of `entries`. In CUDA
+    each also takes a stream, which is torch's current one.
     """
-    shape, dtype = like.shape if shape is None else tuple(shape), dtype or like.dtype
-    if tensor.dtype != dtype or tensor.shape != shape:
-        given = f"{tensor.dtype} of {tuple(tensor.shape)}"
-        raise ValueError(f"expected {dtype} of shape {tuple(shape)}, but got {given}")
-    return tensor
-
-
-def partial_sums(pieces: int, total: Tensor) -> Tensor:
-    """Return room for the pieces of `total`, which the kernels' `sum_partials` adds up."""
-    wide = torch.promote_types(total.dtype, torch.float32)
-    return total.new_empty(pieces, total.numel(), dtype=wide)
-
-
-def runs_cuda(tensor: Tensor) -> bool:
-    """Whether this tensor goes to `cuda.cu`, on a GPU or in the simulator."""
-    return tensor.is_cuda or current_backend() == "sim"
-
-
-def _usable(tensor: Tensor, device: torch.device) -> Tensor:
-    # `torch.ops.opbook` can be called without the operator's own checks, and must not crash then.
-    if tensor.device != device or tensor.dtype not in _DTYPE_CODES:
-        raise TypeError(f"a kernel on {device} cannot take {tensor.dtype} on {tensor.device}")
-    return tensor
-
-
-def _describe(tensor: Tensor | None, device: torch.device, address: int | None = None) -> bytes:
-    if tensor is None:
-        return _ABSENT
-    padding = (1,) * (4 - tensor.dim())
-    code = _DTYPE_CODES[_usable(tensor, device).dtype]
-    address = address or tensor.data_ptr()
-    return _TENSOR.pack(address, code, *padding, *tensor.shape, *padding, *tensor.stride())
-
-
-class NativeKernels:
-    """The compiled side of the operator in `folder`."""
 
     def __init__(
-        self, folder: Path, *, host_flags: Sequence[str] = (), nvcc_flags: Sequence[str] = ()
+        self,
+        folder: Path,
+        entries: Sequence[str],
+        *,
+        host_flags: Sequence[str] = (),
+        nvcc_flags: Sequence[str] = (),
     ) -> None:
-        self._folder = folder
-        self._flags = {"host_flags": host_flags, "nvcc_flags": nvcc_flags}
-        self._libraries: dict[str, ctypes.CDLL] = {}
-        self._programs: dict[str, Program] = {}
+        self._folder, self._entries = folder, entries
+        self._host_flags, self._nvcc_flags = host_flags, nvcc_flags
+        self._libraries: dict[object, Libraries] = {}
+        self._functions: dict[object, tuple[Function, tuple[None, ...]]] = {}
 
-    def recipe(self, device_type: str, capabilities: Sequence[int] | None = None) -> Recipe:
-        if device_type not in _SOURCES:
+    def _source(self, file_name: str, dtypes: Sequence[torch.dtype]) -> tuple[Source, Contents]:
+        is_cuda = file_name.endswith(".cu")
+        exports = [
+            f"OPBOOK_EXPORT({entry}_{_short(dtype)}, call, {entry}<{TYPES[dtype][is_cuda]}>)"
+            for entry in self._entries
+            for dtype in dtypes
+        ]
+        title = f"{self._folder.name}_cuda_{_short(dtypes[0])}" if is_cuda else self._folder.name
+        lines = ["#include <opbook/exports.h>", *exports]
+        source = Source.read(self._folder / file_name, [HEADERS], Path(file_name).suffix)
+        return source, Contents([], [], prints=False, instance=lines, title=title)
+
+    def cuda(self, dtypes: Sequence[torch.dtype], gpu: str | None = None) -> Libraries:
+        """Return the builds of `cuda.cu` for these dtypes. None is made before it is asked for."""
+        return Libraries(None, *self._source("cuda.cu", dtypes), gpu, self._nvcc_flags)
+
+    def _cpu(self) -> Libraries:
+        source, contents = self._source("cpu.cpp", list(TYPES))
+        with source.recipe(partial(Recipe.for_source, host_flags=self._host_flags)) as recipe:
+            return Libraries(Native(build_with_exports(recipe, contents, build_library)._name))
+
+    def _load(self, entry: str, dtype: torch.dtype, device_type: str, gpu: str | None) -> Function:
+        if gpu and device_type != "cpu":
+            raise ValueError(f'the "sim" back end takes CPU tensors, but got one on {device_type}')
+        if device_type not in ("cpu", "cuda"):
             raise NotImplementedError(
                 f"{self._folder.name} has kernels for cpu and cuda tensors, but got {device_type}: "
                 'move the tensors, or run it under `opbook.backend("reference")`.'
             )
-        source = self._folder / _SOURCES[device_type]
-        return Recipe.for_source(source, [_HEADERS], capabilities, **self._flags)
+        if dtype not in TYPES:
+            raise TypeError(f"{self._folder.name} has no kernel for {dtype}")
+        # nvcc takes long over each dtype, so CUDA is built for one at a time.
+        is_cuda = bool(gpu) or device_type == "cuda"
+        if (key := is_cuda and (dtype, gpu)) not in self._libraries:
+            self._libraries[key] = self.cuda([dtype], gpu) if is_cuda else self._cpu()
+        self._libraries[key].built_for(device_type)
+        files = [self._folder / ("cuda.cu" if is_cuda else "cpu.cpp"), *self._folder.glob("*.h")]
+        text = "".join(file.read_text(encoding="utf-8") for file in files)
+        group = re.findall(rf"template <class T>\nvoid {entry}(\([^{{]*\)) {{", text)[0]
+        definition = Definition(f"{entry}_{_short(dtype)}", parameters_in(group))
+        return Function(self._libraries[key], definition)
 
-    def library(self, device_type: str) -> ctypes.CDLL:
-        if device_type not in self._libraries:
-            self._libraries[device_type] = build_library(
-                self._folder.name, self.recipe(device_type)
-            )
-        return self._libraries[device_type]
-
-    def run(
-        self,
-        entry: str,
-        device: torch.device,
-        tensors: Sequence[Tensor | None],
-        options: Sequence[float] = (),
-    ) -> None:
-        """Call `const char* entry(const Tensor* tensors, const int64_t* options, void* stream)`.
-
-        An option that is a float goes as a double, in the same 64 bits.
-        """
-        packed = struct.pack("".join(["d" if type(o) is float else "q" for o in options]), *options)
-        call = self._simulate if current_backend() == "sim" else self._call
-        if failure := call(entry, device, tensors, packed):
-            raise RuntimeError(f"{self._folder.name}: {failure}")
-
-    def _call(
-        self, entry: str, device: torch.device, tensors: Sequence[Tensor | None], options: bytes
-    ) -> str | None:
-        function = getattr(self.library(device.type), entry)
-        function.restype = ctypes.c_char_p
-        described = b"".join([_describe(tensor, device) for tensor in tensors])
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                stream = ctypes.c_void_p(torch.cuda.current_stream(device).cuda_stream)
-                failure: bytes | None = function(described, options, stream)
-        else:
-            failure = function(described, options, None)
-        return failure.decode(errors="replace") if failure else None
-
-    def _simulate(
-        self, entry: str, device: torch.device, tensors: Sequence[Tensor | None], options: bytes
-    ) -> str | None:
-        if device.type != "cpu":
-            raise ValueError(f'the "sim" back end takes CPU tensors, but got one on {device}')
-        if (model := models.chosen()) not in self._programs:
-            recipe = InstrumentedRecipe.of(self._folder / _SOURCES["cuda"], [_HEADERS])
-            self._programs[model] = build_program(f"{self._folder.name}_sim", recipe)
-        slots = {f"tensors[{index}]": tensor for index, tensor in enumerate(tensors)}
-        # The kernels read these as 64-bit words, so they must be aligned as such.
-        described = (ctypes.c_int64 * (len(slots) * _TENSOR.size // 8))()
-        packed = (ctypes.c_int64 * (len(options) // 8)).from_buffer_copy(options)
-
-        def describe_copies(addresses: Mapping[str, int]) -> list[int]:
-            data = b"".join(_describe(t, device, addresses.get(name)) for name, t in slots.items())
-            ctypes.memmove(described, data, len(data))
-            return [ctypes.addressof(described), ctypes.addressof(packed)]
-
-        present = {name: _usable(t, device) for name, t in slots.items() if t is not None}
-        return self._programs[model].call(entry, present, describe_copies)
+    def run(self, entry: str, *arguments: Any, dtype: torch.dtype | None = None) -> None:
+        """Call `entry<T>` on the current back end. By default T is the first tensor's dtype."""
+        first = arguments[0]
+        gpu = models.chosen() if current_backend() == "sim" else None
+        key = entry, dtype or first.dtype, "cpu" if first.is_cpu else first.device.type, gpu
+        if not (found := self._functions.get(key)):
+            function = self._load(*key)
+            found = self._functions[key] = function, (None,) * function.takes_a_stream
+        found[0](*arguments, *found[1])

@@ -10,16 +10,12 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from opbook._torch_private import below_autograd, is_plain_call, schema_of
 from opbook.ops._backend import backend, current_backend
 
 _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
 _USE_REFERENCE = 'Run it under `opbook.backend("reference")`, which has them.'
-_KEY: Any = torch._C.DispatchKey
-# What the dispatcher sees of plain tensors, outside any mode or transform.
-_ORDINARY = {
-    torch._C.DispatchKeySet(device).add(autograd).raw_repr()
-    for device, autograd in ((_KEY.CPU, _KEY.AutogradCPU), (_KEY.CUDA, _KEY.AutogradCUDA))
-}
+_OPTIONS = {str, int, bool, float, type(None)}  # quicker to rule out than to ask `isinstance`
 
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]
@@ -33,7 +29,7 @@ def define(
     batched: Function,
     autograd: tuple[Function, Function] | None = None,
 ) -> Function:
-    """Define `torch.ops.opbook.<name>`, and return it.
+    """Define `torch.ops.opbook.<name>`, and return a function that calls it.
 
     Args:
         schema: Ends with `str backend`. As an argument, it keeps backward on forward's back end.
@@ -64,39 +60,63 @@ def define(
     torch.library.register_fake(qualified, lambda *args: fake(*args[:-1]), lib=_LIBRARY)
     operator: Function = getattr(torch.ops.opbook, name).default
     torch.library.register_vmap(qualified, lambda *args: batched(operator, *args), lib=_LIBRARY)
-    formula = _autograd_kernel(operator, body, title, setup_context, backward)
-    _LIBRARY.impl(name, formula, "Autograd", with_keyset=True)
-    return operator
+    recorded = _recorded(operator, body, title, setup_context, backward)
+
+    def autograd_kernel(keys: Any, *arguments: Any) -> Any:
+        # `torch.library.register_autograd` would silently take a tangent for zero. The check sits
+        # in the dispatcher because nested transforms show one level at a time there.
+        tensors = _tensors_in(arguments)
+        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(f"{title} has no forward-mode derivatives. {_USE_REFERENCE}")
+        if _needs_gradient(tensors):
+            return recorded(keys, arguments)
+        return below_autograd(operator, keys, *arguments)
+
+    def call(*arguments: Any) -> Any:
+        # The dispatcher takes longer to reach a Python kernel than a small kernel takes to run.
+        if torch.compiler.is_compiling() or not is_plain_call(tensors := _tensors_in(arguments)):
+            return operator(*arguments)
+        return recorded(None, arguments) if _needs_gradient(tensors) else body(*arguments)
+
+    _LIBRARY.impl(name, autograd_kernel, "Autograd", with_keyset=True)
+    return call
 
 
-def _autograd_kernel(
+def _tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
+    tensors = []
+    for argument in arguments:
+        if (kind := type(argument)) is list:
+            tensors += _tensors_in(argument[:1]) and argument
+        elif kind is Tensor or (kind not in _OPTIONS and isinstance(argument, Tensor)):
+            tensors.append(argument)
+    return tensors
+
+
+def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+    for tensor in tensors:
+        if tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def _recorded(
     operator: Any,
     body: Function,
     title: str,
     setup_context: Function | None,
     differentiate: Function,
 ) -> Function:
-    """Do the job of `torch.library.register_autograd`, and raise on a dual tensor.
-
-    That function would silently take a tangent for zero. The check sits in the dispatcher because
-    nested transforms show one level at a time there. A Python wrapper sees only the innermost.
-    """
-
-    def below_autograd(keys: Any, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            if keys.raw_repr() in _ORDINARY:  # the dispatcher would do just this, but slowly
-                return body(*arguments)
-            return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
-
+    """Return a function of the dispatcher's keys, if any, and the arguments, that autograd records."""
     # Autograd does not look inside a list. So a list's tensors also go after the other arguments.
-    schema = operator._schema
+    schema = schema_of(operator)
     listed = [at for at, a in enumerate(schema.arguments) if str(a.type) == "List[Tensor]"]
     count, returns_list = len(schema.arguments), str(schema.returns[0].type) == "List[Tensor]"
 
-    def forward(ctx: Any, keys: Any, *arguments: Any) -> Any:
-        output = below_autograd(keys, *arguments[:count])
+    def forward(ctx: Any, keys: Any, *spread: Any) -> Any:
+        arguments = spread[:count]
+        output = body(*arguments) if keys is None else below_autograd(operator, keys, *arguments)
         if setup_context:
-            setup_context(ctx, arguments[:count], output)
+            setup_context(ctx, arguments, output)
         return tuple(output) if returns_list else output
 
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Any, ...]:
@@ -107,21 +127,10 @@ def _autograd_kernel(
         return None, *gradients
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    recorded: Any = type(f"opbook_{title}", (torch.autograd.Function,), methods)
-
-    def kernel(keys: Any, *arguments: Any) -> Any:
-        needs_gradient, spread = False, [*arguments, *(t for at in listed for t in arguments[at])]
-        for argument in spread:
-            if isinstance(argument, Tensor):
-                if unpack_dual(argument).tangent is not None:
-                    message = f"{title} has no forward-mode derivatives. {_USE_REFERENCE}"
-                    raise NotImplementedError(message)
-                needs_gradient |= argument.requires_grad
-        if needs_gradient and torch.is_grad_enabled():
-            return recorded.apply(keys, *spread)
-        return below_autograd(keys, *arguments)
-
-    return kernel
+    function: Any = type(f"opbook_{title}", (torch.autograd.Function,), methods)
+    return lambda keys, arguments: function.apply(
+        keys, *arguments, *[tensor for at in listed for tensor in arguments[at]]
+    )
 
 
 def with_a_batch(operator: Operator, x: Tensor, rank: int, *others: Any) -> Tensor:

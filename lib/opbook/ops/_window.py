@@ -12,15 +12,15 @@ Pair = int | Sequence[int]
 _LARGEST = 2**31 - 1  # so that a product of two fits in 64 bits
 
 
-def pair(name: str, value: Pair, least: int) -> tuple[int, int]:
+def pair(name: str, value: Pair, minimum: int) -> tuple[int, int]:
     """Return an int, or (height, width), as the latter."""
-    if type(value) is int and least <= value <= _LARGEST:  # the usual case, and the quicker
+    if type(value) is int and minimum <= value <= _LARGEST:  # the usual case, and the quicker
         return value, value
     both = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(both) != 2 or not all(map(_checks.is_integer, both)):
         raise TypeError(f"{name} must be an int or a pair of ints, but got {value!r}")
-    if not all(least <= number <= _LARGEST for number in both):
-        raise ValueError(f"{name} must lie between {least} and 2**31 - 1, but got {value!r}")
+    if not all(minimum <= number <= _LARGEST for number in both):
+        raise ValueError(f"{name} must lie between {minimum} and 2**31 - 1, but got {value!r}")
     return int(both[0]), int(both[1])
 
 
@@ -42,10 +42,10 @@ class Window(NamedTuple):
     @staticmethod
     def of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -> "Window":
         rows, columns = zip(
-            pair("kernel_size", kernel_size, least=1),
-            pair("stride", stride, least=1),
-            pair("padding", padding, least=0),
-            pair("dilation", dilation, least=1),
+            pair("kernel_size", kernel_size, minimum=1),
+            pair("stride", stride, minimum=1),
+            pair("padding", padding, minimum=0),
+            pair("dilation", dilation, minimum=1),
             strict=True,
         )
         return Window(Axis(*rows), Axis(*columns))

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from unittest import mock
 
+from opbook._borrowing import borrowed
 from opbook.toolchain.cache import cache_root
 from opbook.toolchain.errors import BuildError
 from opbook.toolchain.plain_paths import PlainPaths, plain_paths
@@ -26,20 +26,6 @@ os.register_at_fork(
     after_in_parent=_settings_lock.release,
     after_in_child=_settings_lock.release,
 )
-
-
-@contextmanager
-def _environment(**settings: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in settings}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def compiler_message(error: BaseException) -> str:
@@ -61,7 +47,7 @@ def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[PlainP
     with _settings_lock, ExitStack() as stack:
         # Importing the module warns when it finds nvcc but no GPU, which is no fault here.
         logger = logging.getLogger("torch.utils.cpp_extension")
-        stack.enter_context(mock.patch.object(logger, "disabled", True))
+        stack.enter_context(borrowed(vars(logger), disabled=True))
         from torch.utils import cpp_extension
 
         plain = stack.enter_context(plain_paths())
@@ -76,9 +62,8 @@ def _settings_for_load(compiler: Compiler, nvcc: Nvcc | None) -> Iterator[PlainP
         folders = {"TORCH_LIB_PATH": plain(Path(cpp_extension.TORCH_LIB_PATH))}
         if nvcc:
             folders["CUDA_HOME"] = plain(nvcc.home)
-        stack.enter_context(_environment(**settings))
-        for name, folder in folders.items():
-            stack.enter_context(mock.patch.object(cpp_extension, name, folder))
+        stack.enter_context(borrowed(os.environ, **settings))
+        stack.enter_context(borrowed(vars(cpp_extension), **folders))
         yield plain
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from opbook._torch_private import TorchDispatchMode, decompositions, schema_of
 
 # Operators that round. All others select, compare or move values, or are unknown, and get no noise.
 #: On round numbers these give the same result however they are implemented.
@@ -52,7 +52,7 @@ class Constants(Watcher):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        for position, parameter in enumerate(func._schema.arguments):
+        for position, parameter in enumerate(schema_of(func).arguments):
             given = (kwargs or {}).get(parameter.name, parameter.default_value)
             value = args[position] if position < len(args) else given
             is_value = re.search("number|float|Tensor", str(parameter.type))  # not a size or axis
@@ -154,9 +154,9 @@ class Noise(Watcher):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
-        if _FUSED.fullmatch(name) and func in decomposition_table and args[0].numel():
+        if _FUSED.fullmatch(name) and func in decompositions() and args[0].numel():
             with self:
-                return decomposition_table[func](*args, **kwargs)
+                return decompositions()[func](*args, **kwargs)
         is_exact = bool(_EXACT.fullmatch(name.removesuffix("_")))
         rounds = is_exact or _INEXACT.fullmatch(name.removesuffix("_"))
         if func.namespace != "aten" or not rounds or kwargs.get("rounding_mode"):
@@ -180,7 +180,7 @@ class Noise(Watcher):
                 self.jittered(each, terms, keeps_round)
                 if _is_real_number(each) and each.dim() >= least_rank and not parameter.is_write
                 else each
-                for each, parameter in zip(args, func._schema.arguments, strict=False)
+                for each, parameter in zip(args, schema_of(func).arguments, strict=False)
             ]
         self._note_exponent(name, args)  # only now: its inputs' errors already grow with them
         results = func(*args, **kwargs)

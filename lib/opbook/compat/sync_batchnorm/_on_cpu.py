@@ -6,12 +6,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map
+
+from opbook._torch_private import pytree
 
 
 def scatter(inputs: Any, keywords: Any, replicas: int, dim: int) -> tuple[Any, Any]:
     """A small batch goes to fewer replicas."""
-    leaves, structure = tree_flatten((tuple(inputs), keywords or {}))
+    leaves, structure = pytree.tree_flatten((tuple(inputs), keywords or {}))
     columns = [v.chunk(replicas, dim) if isinstance(v, Tensor) else [v] * replicas for v in leaves]
     calls = [structure.unflatten(row) for row in zip(*columns, strict=False)]
     return tuple(call[0] for call in calls), tuple(call[1] for call in calls)
@@ -63,4 +64,4 @@ def gather(outputs: Sequence[Any], dim: int) -> Any:
             raise TypeError(f"a replica must return tensors, but got {type(parts[0]).__name__}")
         return torch.cat(parts, dim) if parts[0].dim() else torch.stack(parts)
 
-    return tree_map(join, *outputs)
+    return pytree.tree_map(join, *outputs)

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, _BatchNorm
+from torch.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
 
+from opbook._torch_private import BatchNormBase
 from opbook.compat.sync_batchnorm.replicate import (
     CallbackContext,
     DataParallelWithCallback,
@@ -37,7 +38,7 @@ def _train_together(brought: list[Any]) -> list[Tensor]:
         return _norm.together(layers[0], shards, Others(), clamps=_eps_mode == "clamp")
 
 
-class _SynchronizedBatchNorm(_BatchNorm):
+class _SynchronizedBatchNorm(BatchNormBase):
     _copy: tuple[CallbackContext, int] | None = None  # only replicas have one
 
     def __data_parallel_replicate__(self, ctx: CallbackContext, copy_id: int) -> None:
@@ -74,7 +75,7 @@ _SYNCHRONIZED = {
 def convert_model(module: nn.Module) -> nn.Module:
     """Replace batch-norm layers by synchronized ones, and give a `DataParallel` the callbacks."""
 
-    def make(norm: _BatchNorm) -> _BatchNorm | None:
+    def make(norm: BatchNormBase) -> BatchNormBase | None:
         kinds = [new for plain, new in _SYNCHRONIZED.items() if isinstance(norm, plain)]
         return kinds[0](norm.num_features) if kinds else None
 

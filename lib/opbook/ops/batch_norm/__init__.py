@@ -39,7 +39,7 @@ def batch_norm(
     >>> y.tolist(), statistics.tolist()
     ([[-1.0], [1.0]], [[3.0], [4.0]])
     """
-    _checks.floating_tensor("x", x, least_rank=2)
+    _checks.floating_tensor("x", x, min_rank=2)
     check_parameters(x, x.shape[1], weight=weight, bias=bias)
     if (backend := current_backend()) == "reference":
         used = reference.measure([x]) if statistics is None else statistics

@@ -8,7 +8,7 @@
 
 namespace opbook::batch_norm {
 
-using Doubles = VectorFor<Float64Format>;
+using Doubles = VectorFor<PlainFormat<double>>;
 
 struct Sums {
   Doubles sum = {}, products = {};
@@ -147,7 +147,7 @@ void channel_by_channel(const Job& job) {
       if (!job.out.data) continue;
       const auto channel = rows.template channels<VectorFor<Format>>(c, 0, true);
       for_each_row([&](Position row) OPBOOK_FLAT {
-        const Position next{row.index[0], least(c + 1, end - 1), row.index[2], 0};
+        const Position next{row.index[0], min(c + 1, end - 1), row.index[2], 0};
         rows.apply(row, 1, rows.ahead(next, job.x, job.grad_y),
                    [&](int64_t) -> auto& { return channel; });
       });
@@ -160,7 +160,7 @@ void channel_by_channel(const Job& job) {
 template <class Format, bool is_backward>
 void pixel_by_pixel(const Job& job) {
   using V = VectorFor<Format>;
-  constexpr int64_t kMostPieces = 64, kTilePixels = 8, kNarrow = kLanes<Doubles>;
+  constexpr int64_t kMaxPieces = 64, kTilePixels = 8, kNarrow = kLanes<Doubles>;
   Rows<Format, is_backward> rows{job};
   for (Tensor* image : {&rows.x, &rows.grad_y, &rows.out}) {  // to (N, H, W, C)
     std::rotate(image->size + 1, image->size + 2, image->size + 4);
@@ -170,14 +170,14 @@ void pixel_by_pixel(const Job& job) {
     }
   }
   const int64_t channels = job.channels(), *size = rows.x.size;
-  const int64_t pixels = std::max(ceil_div(job.count(), kMostPieces), grain_for(channels));
+  const int64_t pixels = std::max(ceil_div(job.count(), kMaxPieces), grain_for(channels));
   const int64_t pieces = ceil_div(job.count(), pixels);
   // Calls body(first pixel, count, first pixel of the next tile).
   auto for_each_tile = [&](int64_t piece, auto body) OPBOOK_FLAT {
     int64_t pixel = piece * pixels;
     Position at = position_of(pixel * channels, size);
-    for (const int64_t end = least(pixel + pixels, job.count()); pixel < end;) {
-      const int64_t count = least(kTilePixels, least(end - pixel, size[2] - at.index[2]));
+    for (const int64_t end = min(pixel + pixels, job.count()); pixel < end;) {
+      const int64_t count = min(kTilePixels, min(end - pixel, size[2] - at.index[2]));
       Position next = at;
       pixel += count, next.index[2] += count;
       if (next.index[2] == size[2]) next = position_of(pixel * channels, size);
@@ -228,12 +228,18 @@ void run_stages(const Job& job) {
                          : channel_by_channel<Format, is_backward>(job);
 }
 
-template <class Format>
-void normalize(Job job, void* /* stream */) {
-  job.join_rows();
-  job.is_backward ? run_stages<Format, true>(job) : run_stages<Format, false>(job);
-}
-
-OPBOOK_PASS(run, Job, normalize)
-
 }  // namespace opbook::batch_norm
+
+using namespace opbook;
+
+template <class T>
+void normalize(View<const T> x, View<const T> grad_y, View<T> out, View<const acc_t<T>> weight,
+               View<const acc_t<T>> bias, View<double> statistics, View<double> sums,
+               View<double> partials, double eps, bool is_backward, bool adds_up, bool has_relu,
+               bool is_training) {
+  batch_norm::Job job{x,    grad_y, out,         weight,  bias,     statistics,
+                      sums, eps,    is_backward, adds_up, has_relu, is_training};
+  job.join_rows();
+  is_backward ? batch_norm::run_stages<FormatOf<T>, true>(job)
+              : batch_norm::run_stages<FormatOf<T>, false>(job);
+}

@@ -1,139 +1,287 @@
-// Batch norm on the GPU. A block takes a tile: a piece of the batch, in one channel or, for
-// channels-last memory, in 32. Either way a warp's accesses lie side by side.
+// Batch norm on the GPU. Both passes have the same two stages, and replicas talk in between:
 //
-// A tile's sums go to `partials`, and a second kernel adds those in order, so runs repeat.
-#include <opbook/cuda.h>
+//   add up   two sums over each channel: a launch for tiles of the batch, and one to add the tiles
+//   apply    a formula to each element, whose coefficients follow from the sums
+//
+// Elements are computed in float32, since many GPUs run float64 at 1/32 of the speed. Only a tile's
+// results are float64. Raw squares would cancel where the mean is large, so every square here is of
+// a distance from something near.
+#include <opbook/common.h>
 
-#include "job.h"
+using namespace opbook;
 
-namespace opbook::batch_norm {
+constexpr int kBlocksToFillAGpu = 1024;
+// Eight packs make up a line of the cache.
+template <int kChannels>
+constexpr int kMaxLanes = kChannels > 1 ? 8 : kWarp;
 
-constexpr int kElementsPerThread = 16;  // at least, so that a tile is worth its reduction
-
+// Memory is seen as (outer, groups, inner) packs of N elements. In contiguous memory a group is a
+// channel, and `inner` its plane. In channels-last memory a group is a pack of kChannels = N
+// channels, and `inner` is 1. A block takes some of the items (outer, inner) of `lanes` groups.
+template <int N, int kChannels, class Index>
 struct Tiles {
-  int width;  // in channels
-  int64_t across, pieces, piece_size;
+  Index groups, inner, items;
+  int lanes, across, length;  // a tile's groups, the tiles side by side, and a tile's items
 
-  __host__ __device__ int64_t count() const { return across * pieces; }
-  __device__ int64_t channel(int64_t tile) const {
-    return tile % across * width + threadIdx.x % width;
+  __device__ Index first_channel() const { return Index(blockIdx.x % across) * lanes * kChannels; }
+  __device__ Index group() const {
+    return Index(blockIdx.x % across) * lanes + threadIdx.x % lanes;
+  }
+  __device__ Index start() const { return Index(blockIdx.x / across) * length; }
+  __device__ Index end() const { return min(start() + length, items); }
+  __device__ Index offset(Index item) const {
+    return kChannels > 1 ? (item * groups + group()) * N
+                         : ((item / inner * groups + group()) * inner + item % inner) * N;
   }
 
-  // Calls body(position) on this thread's elements.
+  // Calls body(offset) on this thread's packs.
   template <class Body>
-  __device__ __forceinline__ void for_each(const Job& job, int64_t tile, const Body& body) const {
-    const int64_t c = channel(tile), start = tile / across * piece_size;
-    const int64_t size[] = {job.x.size[0], 1, job.x.size[2], job.x.size[3]};
-    const int64_t end = c < job.channels() ? least(start + piece_size, job.count()) : 0;
-    const int step = blockDim.x / width;
-    Position at = {0, 0, 0, size[3]};
-    for (int64_t element = start + threadIdx.x / width; element < end; element += step) {
-      // Division is slow, and along a row there is no need for it.
-      if ((at.index[3] += step) >= size[3]) at = position_of(element, size), at.index[1] = c;
-      body(at);
-    }
+  __device__ void for_each(const Body& body) const {
+    const Index stop = group() < groups ? end() : 0;
+#pragma unroll 2
+    for (Index item = start() + threadIdx.x / lanes; item < stop; item += blockDim.x / lanes)
+      body(offset(item));
+  }
+
+  // Whether this thread looks after one of the tile's channels, which is `threadIdx.x` from the
+  // first. `slot` is where `block_sums` puts that channel's sum.
+  __device__ bool has_a_channel() const {
+    return threadIdx.x < lanes * kChannels && first_channel() + threadIdx.x < groups * kChannels;
+  }
+  __device__ int slot() const { return threadIdx.x % kChannels * lanes + threadIdx.x / kChannels; }
+  // `partials` is (tiles down, 2, C).
+  __device__ double& partial(double* partials, int which) const {
+    return partials[(blockIdx.x / across * Index{2} + which) * groups * kChannels +
+                    first_channel() + threadIdx.x];
   }
 };
 
-template <class Format>
-__device__ __forceinline__ double centre_of(const Job& job, int64_t c) {
-  if (job.is_backward) return job.mean(c);
-  return job.count() ? get<Format>(job.x, c * job.x.stride[1]) : 0;
+// All but the images. The weight and the bias may be absent. The tables are (2, C).
+template <class Real>
+struct Layer {
+  View<const Real> weight, bias;
+  View<double> statistics;  // the mean, and the biased variance
+  View<double> sums;        // backward's, which are the gradients of the bias and the weight
+  double eps;
+  int64_t count;  // of a channel's elements
+  bool has_relu;
+  bool is_training;  // x's gradient then has a part that goes by way of the statistics
+};
+
+template <class Real>
+struct Channel {
+  Real centre, scale, shift;
+  Real slope, offset;  // of the gradient that goes by way of the statistics
+
+  __device__ Real normalized(Real x) const { return (x - centre) * scale + shift; }
+  // Lets `value` through where a ReLU is open. So NaN passes, as it does in PyTorch.
+  __device__ Real gated(Real value, Real x, bool has_relu) const {
+    return has_relu && normalized(x) <= 0 ? 0 : value;
+  }
+};
+
+// Gives each thread its channels' coefficients. They are worked out once for the block.
+template <class Real, int kChannels, class Tiles>
+__device__ void fetch(Channel<Real> (&own)[kChannels], const Layer<Real>& layer, const Tiles& tiles,
+                      bool has_sums) {
+  __shared__ Channel<Real> all[kMaxLanes<kChannels> * kChannels];
+  if (tiles.has_a_channel()) {
+    const int64_t c = tiles.first_channel() + threadIdx.x;
+    const double mean = layer.statistics(0, 0, 0, c);
+    const Real inverse = 1 / sqrt(Real(layer.statistics(0, 0, 1, c) + layer.eps));
+    const Real scale = (layer.weight.data ? layer.weight(0, 0, 0, c) : 1) * inverse;
+    const Real bias = layer.bias.data ? layer.bias(0, 0, 0, c) : 0;
+    const Real slope = has_sums ? -scale * inverse * Real(layer.sums(0, 0, 1, c)) / layer.count : 0;
+    const Real offset = has_sums ? -scale * Real(layer.sums(0, 0, 0, c)) / layer.count : 0;
+    // What the mean loses when it is rounded goes into the constant terms.
+    const Real centre = mean, lost = mean - centre;
+    all[threadIdx.x] = {centre, scale, bias - lost * scale, slope, offset - lost * slope};
+  }
+  __syncthreads();
+  if (tiles.group() >= tiles.groups) return;
+  for (int k = 0; k < kChannels; ++k) own[k] = all[threadIdx.x % tiles.lanes * kChannels + k];
 }
 
-// `partials` is (pieces, 2, C).
-__device__ __forceinline__ double& partial(const Job& job, int64_t piece, int which, int64_t c) {
-  return static_cast<double*>(job.partials.data)[(2 * piece + which) * job.channels() + c];
-}
-
-template <class Format, bool is_backward>
-__global__ void __launch_bounds__(kBlockThreads)
-    add_up(const __grid_constant__ Job job, const Tiles tiles) {
-  using Real = RealOf<Format>;
-  __shared__ double sums[kBlockThreads], products[kBlockThreads];
-  const Formulas<is_backward> formulas(job);
-  const int own = threadIdx.x;
-
-  for (int64_t tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
-    const int64_t c = least(tiles.channel(tile), job.channels() - 1);
-    const double centre = centre_of<Format>(job, c);
-    Channel<Real> channel = {};
-    if (is_backward && job.has_relu) channel = job.channel<Real>(c, false);
-    double sum = 0, product = 0;
-    tiles.for_each(job, tile, [&](const Position& at) {
-      const Real x = get<Format>(job.x, job.x.offset(at));
-      double a = x - centre;
-      if (is_backward) {
-        a = formulas.through_relu(channel, x, get<Format>(job.grad_y, job.grad_y.offset(at)));
-      }
-      sum += a, product += a * (x - centre);
-    });
-
-    // Threads that lie a multiple of the width apart share a channel.
-    for (int half = blockDim.x / 2; half >= tiles.width; half /= 2) {
-      if (own >= half && own < 2 * half) sums[own] = sum, products[own] = product;
-      __syncthreads();
-      if (own < half) sum += sums[own + half], product += products[own + half];
+// Writes a tile's sums of d and of d * d, where d is the distance from the channel's first element.
+template <class T, int N, int kChannels, class Index>
+__global__ void add_up_forward(const T* x, double* partials, Tiles<N, kChannels, Index> tiles) {
+  using Real = acc_t<T>;
+  // A thread measures from its own first element, which cannot be far from the mean of so few.
+  Real origin[kChannels] = {}, sum[kChannels] = {}, squares[kChannels] = {}, count = 0;
+  tiles.for_each([&](Index offset) {
+    const Pack<T, N> values = load<N>(x + offset);
+    for (int k = 0; k < N; ++k) {
+      if (count == 0 && k < kChannels) origin[k % kChannels] = values[k];
+      const Real d = Real(values[k]) - origin[k % kChannels];
+      sum[k % kChannels] += d, squares[k % kChannels] += d * d;
     }
-    if (own < tiles.width && tiles.channel(tile) < job.channels()) {
-      partial(job, tile / tiles.across, 0, c) = sum;
-      partial(job, tile / tiles.across, 1, c) = product;
-    }
-    __syncthreads();  // before the next tile writes over them
+    count += N / kChannels;
+  });
+
+  // The block finds the tile's mean, and then the squares of the distances from that.
+  Real shares[kChannels] = {};
+  if (count > 0) {
+    const Pack<T, kChannels> first = load<kChannels>(x + tiles.offset(0));
+    for (int k = 0; k < kChannels; ++k)
+      origin[k] -= Real(first[k]), shares[k] = count * origin[k] + sum[k];
+  }
+  const Real tile_count = Real(tiles.end() - tiles.start()) * (N / kChannels);
+  const Real* totals = block_sums<kMaxLanes<kChannels>>(shares, tiles.lanes);
+  const double total = tiles.has_a_channel() ? totals[tiles.slot()] : 0;
+  for (int k = 0; k < kChannels; ++k) {
+    const Real d = origin[k] - totals[k * tiles.lanes + threadIdx.x % tiles.lanes] / tile_count;
+    shares[k] = count > 0 ? squares[k] + d * (2 * sum[k] + count * d) : 0;
+  }
+  totals = block_sums<kMaxLanes<kChannels>>(shares, tiles.lanes);
+  if (tiles.has_a_channel()) {
+    tiles.partial(partials, 0) = total;
+    tiles.partial(partials, 1) = totals[tiles.slot()] + total * total / tile_count;
   }
 }
 
-template <class Format>
-__global__ void record(const __grid_constant__ Job job, int64_t pieces) {
-  for (int64_t c = own_index(); c < job.channels(); c += grid_threads()) {
-    double sum = 0, products = 0;
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      sum += partial(job, piece, 0, c), products += partial(job, piece, 1, c);
+// Writes a tile's sums of grad_y and of grad_y * (x - centre).
+template <class T, int N, int kChannels, class Index>
+__global__ void add_up_backward(const T* x, const T* grad_y, double* partials,
+                                Layer<acc_t<T>> layer, Tiles<N, kChannels, Index> tiles) {
+  using Real = acc_t<T>;
+  Channel<Real> channels[kChannels];
+  fetch(channels, layer, tiles, false);
+  Real sums[2 * kChannels] = {};
+  tiles.for_each([&](Index offset) {
+    const Pack<T, N> values = load<N>(x + offset), gradients = load<N>(grad_y + offset);
+    for (int k = 0; k < N; ++k) {
+      const Channel<Real>& channel = channels[k % kChannels];
+      const Real gradient = channel.gated(gradients[k], values[k], layer.has_relu);
+      sums[k % kChannels] += gradient;
+      sums[kChannels + k % kChannels] += gradient * (Real(values[k]) - channel.centre);
     }
-    job.record(c, centre_of<Format>(job, c), sum, products);
+  });
+  const Real* totals = block_sums<kMaxLanes<kChannels>>(sums, tiles.lanes);
+  for (int which = 0; which < 2 && tiles.has_a_channel(); ++which) {
+    tiles.partial(partials, which) = totals[which * kChannels * tiles.lanes + tiles.slot()];
   }
 }
 
-template <class Format, bool is_backward>
-__global__ void __launch_bounds__(kBlockThreads)
-    apply(const __grid_constant__ Job job, const Tiles tiles) {
-  using Real = RealOf<Format>;
-  const Formulas<is_backward> formulas(job);
-  for (int64_t tile = blockIdx.x; tile < tiles.count(); tile += gridDim.x) {
-    if (tiles.channel(tile) >= job.channels()) continue;
-    const Channel<Real> channel = job.channel<Real>(tiles.channel(tile), true);
-    tiles.for_each(job, tile, [&](const Position& at) {
-      const Real x = get<Format>(job.x, job.x.offset(at));
-      const Real grad_y = is_backward ? get<Format>(job.grad_y, job.grad_y.offset(at)) : 0;
-      put<Format>(job.out, job.out.offset(at), formulas.out(channel, x, grad_y));
-    });
+// Adds the tiles, and fills in the statistics or backward's sums. A block takes `lanes` channels.
+template <class T>
+__global__ void add_tiles(View<const T> x, const double* partials, int64_t tiles,
+                          Layer<acc_t<T>> layer, int lanes) {
+  const int64_t channels = x.size[1], c = int64_t{blockIdx.x} * lanes + threadIdx.x % lanes;
+  double sums[2] = {};
+  for (int64_t tile = threadIdx.x / lanes; tile < tiles && c < channels;
+       tile += blockDim.x / lanes) {
+    sums[0] += partials[2 * tile * channels + c],
+        sums[1] += partials[(2 * tile + 1) * channels + c];
+  }
+  const double* totals = block_sums<kWarp>(sums, lanes);
+  if (threadIdx.x >= lanes || c >= channels) return;
+  const double sum = totals[threadIdx.x], products = totals[lanes + threadIdx.x];
+  double &mean = layer.statistics(0, 0, 0, c), &variance = layer.statistics(0, 0, 1, c);
+  if (layer.sums.data) {
+    const double lost = mean - acc_t<T>(mean);
+    layer.sums(0, 0, 0, c) = sum;
+    layer.sums(0, 0, 1, c) = layer.count ? (products - lost * sum) / sqrt(variance + layer.eps) : 0;
+  } else if (layer.count == 0) {
+    mean = 0, variance = 0;
+  } else {
+    const double spread = (products - sum * sum / layer.count) / layer.count;
+    mean = acc_t<T>(x(0, c, 0, 0)) + sum / layer.count, variance = spread < 0 ? 0 : spread;
   }
 }
 
-template <class Format>
-void normalize(Job job, void* stream) {
-  job.join_rows();
-  const int width = job.is_channels_last() ? kWarp : 1;
-  int threads = kWarp;  // a power of two, for the reduction
-  while (threads < kBlockThreads && threads < job.count() * width) threads *= 2;
-  auto cut_into_at_most = [&](int64_t pieces) -> Tiles {
-    const int64_t unit = threads / width * kElementsPerThread;
-    const int64_t size = unit * (job.count() ? ceil_div(ceil_div(job.count(), unit), pieces) : 1);
-    return {width, ceil_div(job.channels(), width), ceil_div(job.count(), size), size};
+template <class T, int N, int kChannels, class Index>
+__global__ void apply_forward(const T* x, T* y, Layer<acc_t<T>> layer,
+                              Tiles<N, kChannels, Index> tiles) {
+  Channel<acc_t<T>> channels[kChannels];
+  fetch(channels, layer, tiles, false);
+  tiles.for_each([&](Index offset) {
+    Pack<T, N> values = load<N>(x + offset);
+    for (int k = 0; k < N; ++k) {
+      const Channel<acc_t<T>>& channel = channels[k % kChannels];
+      values[k] = channel.gated(channel.normalized(values[k]), values[k], layer.has_relu);
+    }
+    store(y + offset, values);
+  });
+}
+
+template <class T, int N, int kChannels, class Index>
+__global__ void apply_backward(const T* x, const T* grad_y, T* grad_x, Layer<acc_t<T>> layer,
+                               Tiles<N, kChannels, Index> tiles) {
+  using Real = acc_t<T>;
+  Channel<Real> channels[kChannels];
+  fetch(channels, layer, tiles, layer.is_training);
+  tiles.for_each([&](Index offset) {
+    const Pack<T, N> values = load<N>(x + offset);
+    Pack<T, N> gradients = load<N>(grad_y + offset);
+    for (int k = 0; k < N; ++k) {
+      const Channel<Real>& channel = channels[k % kChannels];
+      const Real direct = channel.gated(gradients[k], values[k], layer.has_relu) * channel.scale;
+      const Real indirect = (Real(values[k]) - channel.centre) * channel.slope + channel.offset;
+      gradients[k] = layer.is_training ? direct + indirect : direct;
+    }
+    store(grad_x + offset, gradients);
+  });
+}
+
+// Backward if there is a `grad_y`. It adds up if there are `partials`, and applies if there is an
+// `out`.
+template <class T, int N, int kChannels, class Index>
+void launch(View<const T> x, const T* grad_y, T* out, View<double> partials, Layer<acc_t<T>> layer,
+            bool is_channels_last, cudaStream_t stream) {
+  const Index groups = x.size[1] / kChannels, items = layer.count * kChannels / N;
+  const Index inner = is_channels_last ? 1 : x.size[2] * x.size[3] / N;
+  const int lanes = is_channels_last ? lanes_for(groups, kMaxLanes<kChannels>) : 1;
+  const int across = ceil_div(groups, lanes),
+            threads = max(threads_for(int64_t{items} * lanes / 4), 2 * kWarp);
+  // A thread takes enough packs to be worth its reduction, but few enough to keep the GPU full.
+  auto cut = [&](int64_t max_tiles) -> Tiles<N, kChannels, Index> {
+    const int64_t down = threads / lanes,
+                  wanted = int64_t{items} * across / (down * kBlocksToFillAGpu);
+    const int64_t each =
+        max(min(max(wanted, int64_t{4}), int64_t{32}), ceil_div(items, down * max_tiles));
+    return {groups, inner, items, lanes, across, int(down * each)};
   };
-  if (job.adds_up) {
-    const Tiles tiles = cut_into_at_most(job.partials.size[1]);
-    launch(job.is_backward ? add_up<Format, true> : add_up<Format, false>, tiles.count(), threads,
-           stream, job, tiles);
-    launch_a_thread_each(record<Format>, job.channels(), stream, job, tiles.pieces);
+  if (partials.data) {
+    const auto tiles = cut(partials.size[1]);
+    const int64_t down = ceil_div(items, tiles.length);
+    if (down > 0 && grad_y) {
+      add_up_backward<<<down * across, threads, 0, stream>>>(x.data, grad_y, partials.data, layer,
+                                                             tiles);
+    } else if (down > 0) {
+      add_up_forward<<<down * across, threads, 0, stream>>>(x.data, partials.data, tiles);
+    }
+    const int channels = lanes_for(x.size[1]);
+    add_tiles<T><<<ceil_div(x.size[1], channels), threads_for(down * channels), 0, stream>>>(
+        x, partials.data, down, layer, channels);
   }
-  if (job.out.data) {
-    const Tiles tiles = cut_into_at_most(INT32_MAX);
-    launch(job.is_backward ? apply<Format, true> : apply<Format, false>, tiles.count(), threads,
-           stream, job, tiles);
+  if (out && items > 0) {
+    const auto tiles = cut(INT32_MAX / across);
+    const int blocks = ceil_div(items, tiles.length) * across;
+    if (grad_y) {
+      apply_backward<<<blocks, threads, 0, stream>>>(x.data, grad_y, out, layer, tiles);
+    } else {
+      apply_forward<<<blocks, threads, 0, stream>>>(x.data, out, layer, tiles);
+    }
   }
+  check(cudaGetLastError());
 }
 
-OPBOOK_PASS(run, Job, normalize)
-
-}  // namespace opbook::batch_norm
+// The images are all contiguous or all channels-last, and aligned to 16 bytes.
+template <class T>
+void normalize(View<const T> x, View<const T> grad_y, View<T> out, View<const acc_t<T>> weight,
+               View<const acc_t<T>> bias, View<double> statistics, View<double> sums,
+               View<double> partials, double eps, bool is_backward, bool adds_up, bool has_relu,
+               bool is_training, cudaStream_t stream) {
+  if (x.size[1] == 0) return;
+  const Layer<acc_t<T>> layer{weight,   bias,       statistics, sums, eps, x.numel() / x.size[1],
+                              has_relu, is_training};
+  constexpr int N = kPack<T>;
+  const bool is_channels_last = x.size[1] > 1 && x.is_channels_last();
+  auto run = launch<T, 1, 1, int>;
+  if (!fits_int(x.numel())) {
+    run = launch<T, 1, 1, int64_t>;
+  } else if ((is_channels_last ? x.size[1] : x.size[2] * x.size[3]) % N == 0) {
+    run = is_channels_last ? launch<T, N, N, int> : launch<T, N, 1, int>;
+  }
+  run(x, grad_y.data, out.data, partials, layer, is_channels_last, stream);
+}

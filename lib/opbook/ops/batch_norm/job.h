@@ -1,4 +1,4 @@
-// Batch norm's arithmetic, for the CPU and the GPU alike. Both passes have the same two stages:
+// Batch norm's arithmetic on the CPU. Both passes have the same two stages:
 //
 //   add up   two sums over each channel: of some a, and of a * (x - centre)
 //   apply    a formula to each element, whose coefficients follow from the sums
@@ -28,15 +28,13 @@ struct Channel {
 // x, grad_y and out are (N, C, H, W). The weight and bias may be absent, and have the dtype to
 // compute in. The rest is float64, with a column for each channel.
 struct Job {
-  static constexpr int kTensors = 8;
   Tensor x, grad_y, out;  // out is y, or x's gradient. Without it there is nothing to apply
   Tensor weight, bias;
   Tensor statistics;  // the mean, and the biased variance
   Tensor sums;        // backward's, which are the gradients of the bias and the weight
-  Tensor partials;    // for the GPU alone
   double eps;
-  int64_t is_backward, adds_up, has_relu;
-  int64_t is_training;  // x's gradient then has a part that goes by way of the statistics
+  bool is_backward, adds_up, has_relu;
+  bool is_training;  // x's gradient then has a part that goes by way of the statistics
 
   OPBOOK_INLINE int64_t channels() const { return x.size[1]; }
   OPBOOK_INLINE int64_t count() const { return x.size[0] * x.size[2] * x.size[3]; }

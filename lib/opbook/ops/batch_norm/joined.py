@@ -52,9 +52,9 @@ def merge(counts: Sequence[int], statistics: Tensor) -> Tensor:
     return torch.stack([mean, (shares * (variances + (means - mean).square())).sum(0)])
 
 
-def _floored(statistics: Tensor, least_variance: float) -> Tensor:
+def _floored(statistics: Tensor, min_variance: float) -> Tensor:
     mean, variance = statistics
-    return torch.stack([mean, variance.clamp(min=least_variance)])
+    return torch.stack([mean, variance.clamp(min=min_variance)])
 
 
 class _Joined(torch.autograd.Function):

@@ -6,16 +6,18 @@ too: the gradient of the bias, and that of the weight.
 
 import math
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from opbook.ops._checks import widened
-from opbook.ops._native import NativeKernels, empty_like, fitted, runs_cuda
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import as_image, check_like, dense, empty_like, layout_of, runs_cuda
 
-KERNELS = NativeKernels(Path(__file__).parent)
+KERNELS = Kernels(Path(__file__).parent, ["normalize"])
 
-_MOST_PIECES, _SMALLEST_PIECE = 256, 128
+_MAX_TILES, _MIN_TILE = 1024, 128  # for the partial sums of a channel in CUDA
 
 
 def count_of(x: Tensor) -> int:
@@ -32,12 +34,6 @@ def _new_like(x: Tensor) -> Tensor:
     return torch.empty_like(x) if is_turned else empty_like(x)
 
 
-def _as_image(tensor: Tensor) -> Tensor:
-    if tensor.dim() == 4:
-        return tensor
-    return tensor.flatten(3) if tensor.dim() > 4 else tensor[(..., *[None] * (4 - tensor.dim()))]
-
-
 def run_stages(
     x: Tensor,
     statistics: Tensor,
@@ -52,23 +48,27 @@ def run_stages(
     sums: Tensor | None = None,
     is_training: bool = False,
 ) -> None:
-    """Run the `Job` of job.h, which is backward's if there is a `grad_y`."""
-    partials = None
-    if adds_up and runs_cuda(x):
-        pieces = min(-(-count_of(x) // _SMALLEST_PIECE), _MOST_PIECES)
-        partials = x.new_empty(pieces, 2, x.shape[1], dtype=torch.float64)
+    """Add up, or apply, or both. It is backward if there is a `grad_y`."""
     channels, wide = x.shape[1], torch.promote_types(x.dtype, torch.float32)
-    tensors = [
-        *[t if t is None else _as_image(fitted(t, x)) for t in (x, grad_y, out)],
-        *[t if t is None else fitted(widened(t), x, [channels], wide) for t in (weight, bias)],
-        *[
-            t if t is None else fitted(t, x, [2, channels], torch.float64)
-            for t in (statistics, sums)
-        ],
-        partials,
+    images = [t if t is None else as_image(check_like(t, x)) for t in (x, grad_y, out)]
+    parameters = [
+        t if t is None else check_like(widened(t), x, [channels], wide) for t in (weight, bias)
     ]
-    options = [float(eps), grad_y is not None, adds_up, has_relu, is_training]
-    KERNELS.run("run", x.device, tensors, options)
+    tables = [
+        t if t is None else check_like(t, x, [2, channels], torch.float64)
+        for t in (statistics, sums)
+    ]
+    given, partials = list(images), None
+    if runs_cuda(x):  # whose kernels take one dense layout
+        layout = layout_of(as_image(x if out is None else out))
+        images = [t if t is None else dense(t, layout) for t in given]
+        if adds_up:
+            tiles = min(count_of(x) // _MIN_TILE + 1, _MAX_TILES)
+            partials = x.new_empty(tiles, 2, channels, dtype=torch.float64)
+    options = float(eps), grad_y is not None, adds_up, has_relu, is_training
+    KERNELS.run("normalize", *images, *parameters, *tables, partials, *options)
+    if given[2] is not None and images[2] is not given[2]:
+        given[2].copy_(cast(Tensor, images[2]))
 
 
 def measure(x: Tensor) -> Tensor:

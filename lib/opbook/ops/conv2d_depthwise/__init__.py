@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from opbook._torch_private import untraced
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
 from opbook.ops._window import Pair, Window
@@ -27,7 +28,7 @@ def conv2d_depthwise(
     >>> conv2d_depthwise(torch.tensor([[[1.0, 4.0, 9.0]]]), torch.tensor([[[[-1.0, 1.0]]]]))
     tensor([[[3., 5.]]])
     """
-    window = _checks.untraced(_checked_window, x, weight, bias, stride, padding, dilation)
+    window = untraced(_checked_window, x, weight, bias, stride, padding, dilation)
     if bias is None:
         x, weight = _checks.alike(x=x, weight=weight)
     else:

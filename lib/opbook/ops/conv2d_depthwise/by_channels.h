@@ -45,12 +45,12 @@ void sum_each_sample(const SumsJob& job) {
   const Stencil stencil = forward_stencil(job);
   const int64_t vectors = ceil_div(y.size[1], kLanes<VectorFor<Format>>);
   const int64_t blocks = ceil_div(vectors, kBlock);
-  const int64_t grain = grain_for(y.elements() / y.size[0] / blocks * job.window.taps());
+  const int64_t grain = grain_for(y.numel() / y.size[0] / blocks * job.window.taps());
   parallel_for(y.size[0] * blocks, grain, [&](int64_t begin, int64_t end) {
     Walk<Format> walk(stencil, job.window.columns.kernel);
     for (int64_t item = begin; item < end; ++item) {
       const int64_t n = item / blocks, first = item % blocks * kBlock;
-      const int64_t last = least(first + kBlock, vectors);
+      const int64_t last = min(first + kBlock, vectors);
       for (int64_t i = 0; i < y.size[2]; ++i) {
         begin_row(walk, stencil, n, i);
         walk.correlate(first, last);

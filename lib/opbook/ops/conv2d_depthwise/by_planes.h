@@ -11,7 +11,7 @@
 
 namespace opbook::depthwise::by_planes {
 
-constexpr int64_t kBlockBytes = 1 << 14, kMostBytes = 1 << 18;
+constexpr int64_t kBlockBytes = 1 << 14, kMaxBytes = 1 << 18;
 
 template <class AnyJob>
 int64_t bytes_a_vector(const AnyJob& job) {
@@ -21,9 +21,9 @@ int64_t bytes_a_vector(const AnyJob& job) {
 template <class Format, class AnyJob>
 bool suits(const AnyJob& job) {
   constexpr int64_t lanes = kLanes<VectorFor<Format>>;
-  const Axis &rows = job.window.rows, &columns = job.window.columns;
-  return job.x.size[1] == job.y.size[1] && job.y.size[1] >= lanes && job.x.elements() > 0 &&
-         bytes_a_vector(job) <= kMostBytes && rows.stride * columns.stride <= kMostStencils &&
+  const Axis<int64_t>&rows = job.window.rows, &columns = job.window.columns;
+  return job.x.size[1] == job.y.size[1] && job.y.size[1] >= lanes && job.x.numel() > 0 &&
+         bytes_a_vector(job) <= kMaxBytes && rows.stride * columns.stride <= kMaxStencils &&
          (job.y.size[3] < 2 * lanes || columns.stride > 1);
 }
 
@@ -34,18 +34,17 @@ struct Blocks {
   explicit Blocks(const AnyJob& job)
       : samples(job.x.size[0]),
         channels(job.x.size[1]),
-        most_vectors(
-            least(ceil_div(kBlockBytes, bytes_a_vector(job)), ceil_div(channels, kLanes<V>))),
-        items(samples * ceil_div(channels, most_vectors * kLanes<V>)),
-        grain(grain_for(job.y.elements() / items * job.window.taps())) {}
+        max_vectors(min(ceil_div(kBlockBytes, bytes_a_vector(job)), ceil_div(channels, kLanes<V>))),
+        items(samples * ceil_div(channels, max_vectors * kLanes<V>)),
+        grain(grain_for(job.y.numel() / items * job.window.taps())) {}
 
   int64_t sample(int64_t item) const { return item % samples; }
-  int64_t first_channel(int64_t item) const { return item / samples * most_vectors * kLanes<V>; }
+  int64_t first_channel(int64_t item) const { return item / samples * max_vectors * kLanes<V>; }
   int64_t vectors(int64_t item) const {
-    return least(most_vectors, ceil_div(channels - first_channel(item), kLanes<V>));
+    return min(max_vectors, ceil_div(channels - first_channel(item), kLanes<V>));
   }
 
-  const int64_t samples, channels, most_vectors, items, grain;
+  const int64_t samples, channels, max_vectors, items, grain;
 };
 
 // One thread's copy of a block of an image.
@@ -53,14 +52,13 @@ template <class V>
 class Copy {
  public:
   Copy(const Tensor& image, const Blocks<V>& blocks)
-      : image_(image), blocks_(blocks), cells_(new V[blocks.most_vectors * plane_.cells()]) {}
+      : image_(image), blocks_(blocks), cells_(new V[blocks.max_vectors * plane_.cells()]) {}
 
   // Its strides hold for the first channel of each vector.
   Tensor view() const {
-    return {cells_.get(),
-            sizeof(Element<V>) == 8 ? Dtype::float64 : Dtype::float32,
-            {1, blocks_.most_vectors * kLanes<V>, plane_.rows, plane_.columns},
-            {0, plane_.cells(), plane_.columns * kLanes<V>, kLanes<V>}};
+    return View<Element<V>>{reinterpret_cast<Element<V>*>(cells_.get()),
+                            {1, blocks_.max_vectors * kLanes<V>, plane_.rows, plane_.columns},
+                            {0, plane_.cells(), plane_.columns * kLanes<V>, kLanes<V>}};
   }
 
   void read(int64_t item) {
@@ -73,7 +71,7 @@ class Copy {
   // Has one of `shares` parts of an item fetched, in the course of so many tiles.
   void expect(Lookahead& lookahead, int64_t item, int64_t tiles, int64_t share = 0,
               int64_t shares = 1) const {
-    const int64_t part = blocks_.most_vectors * kLanes<V> * plane_.cells() / shares;
+    const int64_t part = blocks_.max_vectors * kLanes<V> * plane_.cells() / shares;
     const int64_t start = image_.offset({blocks_.sample(item), blocks_.first_channel(item), 0, 0});
     lookahead.aim(image_, start + share * part, part, tiles);
   }
@@ -84,7 +82,7 @@ class Copy {
     for (int64_t vector = 0; vector < blocks_.vectors(item); ++vector) {
       const int64_t c = blocks_.first_channel(item) + vector * kLanes<V>;
       lanes_.take_planes(image_, blocks_.sample(item) * blocks_.channels + c,
-                         least(kLanes<V>, blocks_.channels - c));
+                         min(kLanes<V>, blocks_.channels - c));
       body(&cells_[vector * plane_.cells()]);
     }
   }

@@ -17,7 +17,7 @@ class Band {
 
  public:
   static int64_t height_for(const Tensor& to) {
-    return kTile * least(ceil_div(kBandCells, kTile * to.size[3]), ceil_div(to.size[2], kTile));
+    return kTile * min(ceil_div(kBandCells, kTile * to.size[3]), ceil_div(to.size[2], kTile));
   }
 
   // Each output plane adds up this many planes of the input.
@@ -49,17 +49,17 @@ class Band {
   template <class Format>
   bool read_inputs(int64_t first_plane, int64_t top) {
     if (top >= stencil_.to.size[2]) return false;
-    rows_ = least(height_, stencil_.to.size[2] - top), top_ = top;
+    rows_ = min(height_, stencil_.to.size[2] - top), top_ = top;
     const Tensor& from = stencil_.from;
-    const int64_t inputs = least(rows_ * stencil_.down.step, from.size[2]);
+    const int64_t inputs = min(rows_ * stencil_.down.step, from.size[2]);
     next_inputs_.aim(
         from, from.plane_offset(first_plane) + (top * stencil_.down.step + inputs) * from.stride[2],
         inputs * from.size[3], tiles());
     for (Patch& patch : patches_) {
       const Run &down = patch.down, &across = patch.across;
       const int64_t begin = std::max(top, down.begin);
-      const int64_t end = least(top + rows_ + down.taps.size() - 1, down.end);
-      patch.keep_only(least(begin - top, height_ + down.taps.size() - 1), end - begin);
+      const int64_t end = min(top + rows_ + down.taps.size() - 1, down.end);
+      patch.keep_only(min(begin - top, height_ + down.taps.size() - 1), end - begin);
       Tensor part = from.slice(3, across.source, stencil_.across.step);
       part.size[3] = across.end - across.begin;
       const int64_t plane = from.plane_offset(first_plane + patch.plane);

@@ -8,7 +8,7 @@ namespace opbook::depthwise {
 
 template <class Format>
 void apply(const Job& job, bool is_backward) {
-  if ((is_backward ? job.x : job.y).elements() == 0) return;
+  if ((is_backward ? job.x : job.y).numel() == 0) return;
   const bool is_channels_last = by_channels::suits<Format>(job);
   if (!is_channels_last && by_planes::suits<Format>(job)) {
     return by_planes::apply<Format>(job, is_backward);
@@ -19,28 +19,38 @@ void apply(const Job& job, bool is_backward) {
   });
 }
 
-template <class Format>
-void convolve(const Job& job, void* /* stream */) {
-  apply<Format>(job, false);
+// The weight is contiguous, so each filter's taps make a row.
+template <class T>
+View<T> as_rows(View<T> weight) {
+  const int64_t taps = weight.size[2] * weight.size[3];
+  return {weight.data, {1, 1, weight.size[0], taps}, {0, 0, taps, 1}};
 }
 
-template <class Format>
-void pass_back(const Job& job, void* /* stream */) {
-  apply<Format>(job, true);
+}  // namespace opbook::depthwise
+
+using namespace opbook;
+using namespace opbook::depthwise;
+
+template <class T>
+void forward(View<const T> x, View<const T> weight, View<const T> bias, View<T> y, Window window) {
+  apply<FormatOf<T>>({x, as_rows(weight), y, bias, window}, false);
 }
 
-template <class Format>
-void sum_products(const SumsJob& job, void* stream) {
-  if (job.y.elements() > 0) {
+template <class T>
+void input_gradient(View<T> grad_x, View<const T> weight, View<const T> grad_y, Window window) {
+  apply<FormatOf<T>>({grad_x, as_rows(weight), grad_y, {}, window}, true);
+}
+
+template <class T>
+void weight_gradient(View<const T> x, View<const T> grad_y, View<T> sums, View<acc_t<T>> partials,
+                     Window window) {
+  using Format = FormatOf<T>;
+  const SumsJob job{x, grad_y, View<T>{sums.data, {1, 1, 1, sums.numel()}, {0, 0, 0, 1}}, partials,
+                    window};
+  if (grad_y.numel() > 0) {
     by_channels::suits<Format>(job) ? by_channels::sum_each_sample<Format>(job)
     : by_planes::suits<Format>(job) ? by_planes::sum_each_sample<Format>(job)
                                     : by_rows::sum_each_sample<Format>(job);
   }
-  sum_partials<Format>(job.partials, job.x.size[0], job.sums, stream);
+  sum_partials<Format>(job.partials, x.size[0], job.sums);
 }
-
-OPBOOK_PASS(forward, Job, convolve)
-OPBOOK_PASS(input_gradient, Job, pass_back)
-OPBOOK_PASS(weight_gradient, SumsJob, sum_products)
-
-}  // namespace opbook::depthwise

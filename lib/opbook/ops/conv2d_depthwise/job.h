@@ -1,14 +1,13 @@
 // x is (N, C, H, W), and y is (N, C * m, Ho, Wo): a channel's m filters lie together.
 #pragma once
 
-#include <opbook/window.h>
+#include <opbook/tensor.h>
 
 namespace opbook::depthwise {
 
 // Forward reads x and writes y. For the input's gradient, y is the upstream gradient and x is
 // written. `weight` has a row of taps for each filter.
 struct Job {
-  static constexpr int kTensors = 4;
   Tensor x, weight, y, bias;
   Window window;
 
@@ -19,7 +18,6 @@ struct Job {
 
 // `sums` gets each filter's taps and then its bias. `partials` has such a row for each sample.
 struct SumsJob {
-  static constexpr int kTensors = 4;
   Tensor x, y, sums, partials;
   Window window;
 

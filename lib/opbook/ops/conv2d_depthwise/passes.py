@@ -1,15 +1,19 @@
 """Forward and backward: what to allocate, and what to run."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, fitted, layout_of, partial_sums
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import check_like, dense, empty_image, layout_of, runs_cuda, workspace
 from opbook.ops._window import Window
 
-KERNELS = NativeKernels(Path(__file__).parent)
+KERNELS = Kernels(Path(__file__).parent, ["forward", "input_gradient", "weight_gradient"])
+
+_MAX_PIECES, _MIN_PIECE = 1024, 512  # for the partial sums of a filter in CUDA
 
 
 def check_filters(x: Tensor, weight: Tensor) -> None:
@@ -28,25 +32,24 @@ def _output_shape(x: Tensor, weight: Tensor, window: Sequence[int]) -> tuple[int
     return batch, weight.shape[0], *Window.from_options(window).output_size(size)
 
 
-def _empty_image(like: Tensor, shape: Sequence[int]) -> Tensor:
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout_of(like))
-
-
 def _taps(weight: Tensor, x: Tensor, window: Sequence[int]) -> Tensor:
-    kernel_size = Window.from_options(window).kernel_size
-    return fitted(weight, x, (weight.shape[0], 1, *kernel_size)).flatten(1)
+    """Return the weight in the layout that the kernels read."""
+    check_like(weight, x, (weight.shape[0], 1, window[0], window[4]))
+    if runs_cuda(x) and layout_of(x) == torch.channels_last:  # channels innermost here too
+        return weight.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1)
+    return weight.contiguous()
 
 
 def allocate_forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int]
 ) -> Tensor:
-    return _empty_image(x, _output_shape(x, weight, window))
+    return empty_image(x, _output_shape(x, weight, window))
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int]) -> Tensor:
     y = allocate_forward(x, weight, bias, window)
-    bias = None if bias is None else fitted(bias, x, weight.shape[:1])
-    KERNELS.run("forward", x.device, [x, _taps(weight, x, window), y, bias], window)
+    bias = None if bias is None else dense(check_like(bias, x, weight.shape[:1]))
+    KERNELS.run("forward", x, _taps(weight, x, window), bias, y, window)
     return y
 
 
@@ -55,7 +58,7 @@ def allocate_backward(
 ) -> tuple[Tensor, Tensor]:
     """Return x's gradient, and each filter's with its bias's after it. Either may be empty."""
     filters, _, height, width = weight.shape
-    grad_x = _empty_image(x, x.shape) if for_x else x.new_empty(0)
+    grad_x = empty_image(x, x.shape) if for_x else x.new_empty(0)
     return grad_x, x.new_empty((filters, height * width + 1) if for_weight else 0)
 
 
@@ -63,11 +66,13 @@ def backward(
     grad_y: Tensor, x: Tensor, weight: Tensor, window: Sequence[int], for_x: bool, for_weight: bool
 ) -> tuple[Tensor, Tensor]:
     grad_x, sums = allocate_backward(grad_y, x, weight, window, for_x, for_weight)
-    taps, grad_y = _taps(weight, x, window), fitted(grad_y, x, _output_shape(x, weight, window))
+    taps, grad_y = _taps(weight, x, window), check_like(grad_y, x, _output_shape(x, weight, window))
     grad_y = grad_y.contiguous(memory_format=layout_of(x))  # the quick kernels want one layout
     if for_x:
-        KERNELS.run("input_gradient", x.device, [grad_x, taps, grad_y, None], window)
+        KERNELS.run("input_gradient", grad_x, taps, grad_y, window)
     if for_weight:
-        tensors = [x, grad_y, sums.view(-1), partial_sums(x.shape[0], sums)]
-        KERNELS.run("weight_gradient", x.device, tensors, window)
+        pieces = len(x)
+        if runs_cuda(x):
+            pieces = min(len(x) * math.prod(grad_y.shape[2:]) // _MIN_PIECE + 1, _MAX_PIECES)
+        KERNELS.run("weight_gradient", x, grad_y, sums, workspace(x, pieces, sums.numel()), window)
     return grad_x, sums

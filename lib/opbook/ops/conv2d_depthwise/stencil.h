@@ -34,11 +34,11 @@ struct Route {
   void cut_to(int64_t inputs, int64_t outputs) {
     for (Run& run : runs) {
       run.begin = run.start < 0 ? ceil_div(-run.start, step) : 0;
-      run.end = least(outputs + std::ssize(run.taps) - 1, ceil_div(inputs - run.start, step));
+      run.end = min(outputs + std::ssize(run.taps) - 1, ceil_div(inputs - run.start, step));
       run.source = run.start + run.begin * step;
     }
     std::erase_if(runs, [](const Run& run) { return run.end <= run.begin; });
-    step = least(step, inputs);  // or an enormous one could overflow an offset
+    step = min(step, inputs);  // or an enormous one could overflow an offset
   }
 };
 
@@ -49,7 +49,7 @@ struct Stencil {
 
 template <class AnyJob>
 Stencil forward_stencil(const AnyJob& job) {
-  auto route = [&](const Axis& axis, int dimension) {
+  auto route = [&](const Axis<int64_t>& axis, int dimension) {
     Route route{axis.stride};
     for (int64_t tap = 0; tap < axis.kernel; ++tap) {
       route.add(tap, tap * axis.dilation - axis.padding);
@@ -63,7 +63,7 @@ Stencil forward_stencil(const AnyJob& job) {
 // For the cells of x's gradient that lie whole strides from this one. The same taps reach them all.
 inline Stencil backward_stencil(const Job& job, int64_t row, int64_t column) {
   Tensor to = job.x;
-  auto route = [&](const Axis& axis, int dimension, int64_t first) {
+  auto route = [&](const Axis<int64_t>& axis, int dimension, int64_t first) {
     to = to.slice(dimension, first, axis.stride);
     Route route{1};
     for (int64_t tap = axis.kernel - 1; tap >= 0; --tap) {
@@ -77,17 +77,17 @@ inline Stencil backward_stencil(const Job& job, int64_t row, int64_t column) {
   return {job.y, to, down, across};
 }
 
-constexpr int64_t kMostStencils = 9;  // at once, since each needs its own work space
+constexpr int64_t kMaxStencils = 9;  // at once, since each needs its own work space
 
 // Calls body(stencils) until the pass is covered.
 template <class Body>
 void for_each_few_stencils(const Job& job, bool is_backward, const Body& body) {
   if (!is_backward) return body(std::vector{forward_stencil(job)});
   std::vector<Stencil> stencils;
-  for (int64_t row = 0; row < least(job.window.rows.stride, job.x.size[2]); ++row) {
-    for (int64_t column = 0; column < least(job.window.columns.stride, job.x.size[3]); ++column) {
+  for (int64_t row = 0; row < min(job.window.rows.stride, job.x.size[2]); ++row) {
+    for (int64_t column = 0; column < min(job.window.columns.stride, job.x.size[3]); ++column) {
       stencils.push_back(backward_stencil(job, row, column));
-      if (stencils.size() == kMostStencils) body(std::exchange(stencils, {}));
+      if (stencils.size() == kMaxStencils) body(std::exchange(stencils, {}));
     }
   }
   if (!stencils.empty()) body(stencils);

@@ -14,7 +14,7 @@ class Lookahead {
  public:
   void aim(const Tensor& tensor, int64_t offset, int64_t elements, int64_t tiles) {
     next_ = reinterpret_cast<uintptr_t>(tensor.data) + offset * size_of(tensor.dtype);
-    lines_ = least(ceil_div(elements * size_of(tensor.dtype), tiles * kCacheLine), 4 * kTile);
+    lines_ = min(ceil_div(elements * size_of(tensor.dtype), tiles * kCacheLine), 4 * kTile);
   }
 
   OPBOOK_INLINE void fetch() {

@@ -31,7 +31,7 @@ class Walk {
 
   // The last vector overlaps the one before it, to fit.
   int64_t first_channel(int64_t vector) const {
-    return least(vector * kLanes<V>, stencil_.to.size[1] - kLanes<V>);
+    return min(vector * kLanes<V>, stencil_.to.size[1] - kLanes<V>);
   }
 
   // Returns the last row of the input that this row of the output reads.
@@ -110,7 +110,7 @@ class Walk {
   // Moves the totals to sample n's partial sums. The walk's channel 0 is the job's `first`.
   void record(const SumsJob& job, int64_t n, int64_t first, int64_t begin, int64_t end) {
     const int64_t taps = job.window.taps(), per_vector = taps_.size() + 1;
-    for (int64_t c = begin * kLanes<V>; c < least(end * kLanes<V>, job.y.size[1] - first); ++c) {
+    for (int64_t c = begin * kLanes<V>; c < min(end * kLanes<V>, job.y.size[1] - first); ++c) {
       auto* sums = static_cast<Element<V>*>(job.partials.data) + job.partial_offset(n, first + c);
       const V* own = &totals_[(c / kLanes<V> - begin) * per_vector];
       const int lane = c - first_channel(c / kLanes<V>);
@@ -141,7 +141,7 @@ class Walk {
       for (int64_t vector = begin; vector < end; ++vector) {
         next_inputs.fetch(), next_outputs.fetch();
         body(j, vector, row_ + j * to.stride[3] + first_channel(vector) * to.stride[1],
-             least(kTile, to.size[3] - j));
+             min(kTile, to.size[3] - j));
       }
     }
   }

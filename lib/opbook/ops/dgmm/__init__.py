@@ -20,7 +20,7 @@ def dgmm(x: Tensor, d: Tensor, *, side: str | None = None) -> Tensor:
     tensor([[2., 2., 2.],
             [3., 3., 3.]])
     """
-    _checks.floating_tensor("x", x, least_rank=2)
+    _checks.floating_tensor("x", x, min_rank=2)
     _checks.floating_tensor("d", d, ranks=[1])
     x, d = _checks.alike(x=x, d=d)
     side = _side(x.shape, d.shape[0], side)
@@ -40,7 +40,7 @@ def cdgmm(x: Tensor, d: Tensor, *, side: str | None = None) -> Tensor:
             raise TypeError(f"d must have x's dtype, {x.dtype}, but got {d.dtype}")
         x, d = torch.view_as_real(x.resolve_conj()), torch.view_as_real(d.resolve_conj())
         return torch.view_as_complex(cdgmm(x, d, side=side))
-    _checks.floating_tensor("x", x, least_rank=3)
+    _checks.floating_tensor("x", x, min_rank=3)
     _checks.floating_tensor("d", d, ranks=[2])
     for name, tensor in (("x", x), ("d", d)):
         if tensor.shape[-1] != 2:

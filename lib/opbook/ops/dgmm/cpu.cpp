@@ -1,9 +1,22 @@
 // Diagonal products on the CPU. A thread takes pieces of 32 rows, and goes along each row.
 #include <opbook/cpu.h>
 
-#include "job.h"
+using namespace opbook;
 
-namespace opbook::dgmm {
+constexpr int kPiece = 32;  // rows
+
+// One loop serves both passes: out = in * d, with d along the rows or down the columns.
+//
+// In backward `in` is the upstream gradient, `out` is x's gradient, and d is conjugated. The same
+// sweep sums in * conj(x) for d's gradient, so the upstream gradient is read only once.
+struct Job {
+  Tensor in, d, out;
+  Tensor x, grad_d, partials;  // if d needs a gradient
+  int parts;                   // a complex number is two neighbours in a row
+  bool is_left, is_backward, needs_sums;
+
+  int64_t rows() const { return in.size[2]; }
+};
 
 constexpr int real_part(int lane, int) { return lane & ~1; }
 constexpr int imaginary_part(int lane, int) { return lane | 1; }
@@ -44,7 +57,7 @@ void scale_piece(const Job& job, int64_t piece) {
   const int64_t first = piece * kPiece, length = job.in.size[3];
   const bool is_left = job.is_left, needs_sums = job.needs_sums;
 
-  for (int64_t row = first; row < least(first + kPiece, job.rows()); ++row) {
+  for (int64_t row = first; row < min(first + kPiece, job.rows()); ++row) {
     auto line = [&](const Tensor& tensor) { return Line<Format>(tensor, row * tensor.stride[2]); };
     const Line<Format> in = line(job.in), out = line(job.out), x = line(job.x);
     const V from_row = is_left ? d.get(row * job.parts) : V{};
@@ -73,9 +86,12 @@ void scale_piece(const Job& job, int64_t piece) {
   }
 }
 
-template <class Format>
-void scale(const Job& job, void* stream) {
-  const int64_t pieces = job.in.elements() ? ceil_div(job.rows(), kPiece) : 0;
+template <class T>
+void scale(View<const T> in, View<const T> d, View<T> out, View<const T> x, View<T> grad_d,
+           View<acc_t<T>> partials, int parts, bool is_left, bool is_backward) {
+  using Format = FormatOf<T>;
+  const Job job{in, d, out, x, grad_d, partials, parts, is_left, is_backward, grad_d.numel() > 0};
+  const int64_t pieces = job.in.numel() ? ceil_div(job.rows(), kPiece) : 0;
   parallel_for(pieces, grain_for(kPiece * job.in.size[3]), [&](int64_t begin, int64_t end) {
     for (int64_t piece = begin; piece < end; ++piece) {
       job.parts == 2 ? scale_piece<Format, true>(job, piece)
@@ -83,10 +99,6 @@ void scale(const Job& job, void* stream) {
     }
   });
   // A row's sum is whole already.
-  const int64_t partial_rows = job.is_left ? least(pieces, 1) : pieces;
-  if (job.needs_sums) sum_partials<Format>(job.partials, partial_rows, job.grad_d, stream);
+  const int64_t partial_rows = job.is_left ? min(pieces, 1) : pieces;
+  if (job.needs_sums) sum_partials<Format>(job.partials, partial_rows, job.grad_d);
 }
-
-OPBOOK_PASS(run, Job, scale)
-
-}  // namespace opbook::dgmm

@@ -1,77 +1,115 @@
-// Diagonal products on the GPU. A block takes a tile of 32 rows, and a thread goes down one of its
-// columns, so a warp's accesses lie side by side whichever side the diagonal is on.
+// Diagonal products on the GPU. One kernel serves both passes: out = in * d, with d along the rows
+// or down the columns. In backward `in` is the upstream gradient, and the same sweep sums in * x
+// for d's gradient, so the upstream gradient is read only once.
 //
-// A column's partial sum builds up in its thread. A row's is added across each warp. The parts of a
-// complex number are two columns, whose threads swap them.
-#include <opbook/cuda.h>
+// A block takes a tile. A thread takes N neighbouring columns and goes down them, so a warp's
+// accesses lie side by side whichever side the diagonal is on. A complex number is two neighbours.
+#include <opbook/common.h>
 
-#include "job.h"
+using namespace opbook;
 
-namespace opbook::dgmm {
+constexpr int kRowsPerThread = 8;
 
-static_assert(kPiece == kWarp);
+struct Tiles {
+  int64_t rows, columns;  // of the matrix
+  int lanes;              // threads across a tile: a power of two, and fewer for a narrow matrix
+  int across;
+};
 
-// This lane's part of a * b, or of a * conj(b).
-template <int kParts, class Real>
-__device__ __forceinline__ Real times(Real a, Real b, bool conjugates) {
+// Part k of a * b, or of a * conj(b). `b` may hold one number for all of `a`'s.
+template <int kParts, class T, int N, int M>
+__device__ acc_t<T> times(const Pack<T, N>& a, const Pack<T, M>& b, int k, bool conjugates) {
+  using Real = acc_t<T>;
   if constexpr (kParts == 1) {
-    return a * b;
+    return Real(a[k]) * Real(b[k % M]);
   } else {
-    const bool is_imaginary = threadIdx.x % 2;
-    const Real other_a = __shfl_xor_sync(kWholeWarp, a, 1),
-               other_b = __shfl_xor_sync(kWholeWarp, b, 1);
-    const Real real = is_imaginary ? other_b : b, imaginary = is_imaginary ? b : other_b;
-    return a * real + other_a * (is_imaginary != conjugates ? imaginary : -imaginary);
+    const Real real = b[(k & ~1) % M], imaginary = b[(k | 1) % M];
+    const bool adds = (k % 2 == 1) != conjugates;
+    return Real(a[k]) * real + Real(a[k ^ 1]) * (adds ? imaginary : -imaginary);
   }
 }
 
-template <class Format, int kParts>
-__global__ void __launch_bounds__(kBlockThreads, kLeastBlocks)
-    scale_tiles(const __grid_constant__ Job job) {
-  using Real = RealOf<Format>;
-  Real* const partials = static_cast<Real*>(job.partials.data);
-  const int64_t columns = job.in.size[3], across = ceil_div(columns, blockDim.x);
-  const int lane = threadIdx.x % kWarp;
+// With an `x`, each tile also writes a row of `partials`: the sums of its columns, or of its rows.
+template <class T, int N, int kParts, bool kIsLeft>
+__global__ void scale_tiles(const T* in, const T* d, T* out, const T* x, acc_t<T>* partials,
+                            Tiles tiles, bool is_backward) {
+  using Real = acc_t<T>;
+  const int lanes = tiles.lanes, lane = threadIdx.x % lanes, down = kMaxThreads / lanes;
+  const int64_t tile_row = blockIdx.x / tiles.across, tile_column = blockIdx.x % tiles.across;
+  const int64_t column = (tile_column * lanes + lane) * N;
+  int64_t row = tile_row * down * kRowsPerThread + threadIdx.x / lanes;
 
-  for (int64_t tile = blockIdx.x; tile < across * ceil_div(job.rows(), kPiece); tile += gridDim.x) {
-    const int64_t piece = tile / across, column = tile % across * blockDim.x + threadIdx.x;
-    if (column - lane >= columns) continue;  // the whole warp is past the edge
-    // Other threads past the edge take part in the shuffles, with zeros.
-    auto read = [&](const Tensor& tensor, int64_t row, int64_t at) -> Real {
-      return column < columns ? get<Format>(tensor, row * tensor.stride[2] + at * tensor.stride[3])
-                              : 0;
-    };
-    Real factor = job.is_left ? 0 : read(job.d, 0, column), column_sum = 0;
-
-    for (int64_t row = piece * kPiece; row < least((piece + 1) * kPiece, job.rows()); ++row) {
-      if (job.is_left) factor = read(job.d, 0, row * kParts + lane % kParts);
-      const Real in = read(job.in, row, column), out = times<kParts>(in, factor, job.is_backward);
-      if (column < columns) put<Format>(job.out, row * job.out.stride[2] + column, out);
-      if (!job.needs_sums) continue;
-      const Real product = times<kParts>(in, read(job.x, row, column), true);
-      column_sum += product;
-      if (!job.is_left) continue;
-      const Real sum = warp_sum<kParts>(product);
-      if (lane < kParts)
-        partials[column / kWarp * job.partials.stride[2] + row * kParts + lane] = sum;
+  Pack<T, kIsLeft ? kParts : N> factors;
+  if constexpr (!kIsLeft) {
+    if (column < tiles.columns) factors = load<N>(d + column);
+  }
+  Real column_sums[N] = {};
+#pragma unroll 4
+  for (int turn = 0; turn < kRowsPerThread; ++turn, row += down) {
+    Real row_sums[kParts] = {};
+    if (row < tiles.rows && column < tiles.columns) {
+      const int64_t at = row * tiles.columns + column;
+      const Pack<T, N> values = load<N>(in + at);
+      if constexpr (kIsLeft) factors = load<kParts>(d + row * kParts);
+      if (x) {
+        const Pack<T, N> others = load<N>(x + at);
+        for (int k = 0; k < N; ++k) {
+          (kIsLeft ? row_sums[k % kParts] : column_sums[k]) +=
+              times<kParts>(values, others, k, true);
+        }
+      }
+      Pack<T, N> products;
+      for (int k = 0; k < N; ++k) products[k] = times<kParts>(values, factors, k, is_backward);
+      store(out + at, products);
     }
-    if (job.needs_sums && !job.is_left && column < columns) {
-      partials[piece * job.partials.stride[2] + column] = column_sum;
+    if (!kIsLeft || !x) continue;
+    // Threads outside the matrix take part in the shuffles, with zeros.
+    Pack<Real, kParts> sums;
+    for (int part = 0; part < kParts; ++part) {
+      sums[part] = row_sums[part];
+      for (int distance = lanes / 2; distance > 0; distance /= 2) {
+        sums[part] += __shfl_xor_sync(kAllLanes, sums[part], distance);
+      }
+    }
+    if (lane == 0 && row < tiles.rows)
+      store(partials + (tile_column * tiles.rows + row) * kParts, sums);
+  }
+  if constexpr (!kIsLeft) {
+    if (!x) return;
+    const Real* sums = block_sums<kWarp>(column_sums, lanes);
+    const int64_t own = tile_column * lanes * N + threadIdx.x;
+    if (threadIdx.x < lanes * N && own < tiles.columns) {
+      partials[tile_row * tiles.columns + own] = sums[threadIdx.x % N * lanes + threadIdx.x / N];
     }
   }
 }
 
-template <class Format>
-void scale(const Job& job, void* stream) {
-  if (job.in.elements() > 0) {
-    const int threads = whole_warps_for(job.in.size[3]);
-    const int64_t tiles = ceil_div(job.in.size[3], threads) * ceil_div(job.rows(), kPiece);
-    launch(job.parts == 2 ? scale_tiles<Format, 2> : scale_tiles<Format, 1>, tiles, threads, stream,
-           job);
-  }
-  if (job.needs_sums) sum_partials<Format>(job.partials, job.partials.size[2], job.grad_d, stream);
+// Returns how many rows of `partials` it writes.
+template <class T, int N, int kParts>
+int64_t launch(View<const T> in, const T* d, T* out, const T* x, acc_t<T>* partials, bool is_left,
+               bool is_backward, cudaStream_t stream) {
+  const int64_t rows = in.size[2], columns = in.size[3];
+  const int lanes = lanes_for(columns / N);
+  const Tiles tiles{rows, columns, lanes, int(ceil_div(columns, lanes * N))};
+  const int64_t down = ceil_div(rows, kMaxThreads / lanes * kRowsPerThread);
+  const auto kernel = is_left ? scale_tiles<T, N, kParts, true> : scale_tiles<T, N, kParts, false>;
+  kernel<<<tiles.across * down, kMaxThreads, 0, stream>>>(in.data, d, out, x, partials, tiles,
+                                                          is_backward);
+  check(cudaGetLastError());
+  return is_left ? tiles.across : down;
 }
 
-OPBOOK_PASS(run, Job, scale)
-
-}  // namespace opbook::dgmm
+// Every tensor is contiguous, and aligned to 16 bytes.
+template <class T>
+void scale(View<const T> in, View<const T> d, View<T> out, View<const T> x, View<T> grad_d,
+           View<acc_t<T>> partials, int parts, bool is_left, bool is_backward,
+           cudaStream_t stream) {
+  int64_t pieces = 0;
+  if (in.numel() > 0) {
+    constexpr int N = kPack<T>;
+    auto run = parts == 1 ? launch<T, N, 1> : launch<T, N, 2>;
+    if (in.size[3] % N != 0) run = parts == 1 ? launch<T, 1, 1> : launch<T, 2, 2>;
+    pieces = run(in, d.data, out.data, x.data, partials.data, is_left, is_backward, stream);
+  }
+  sum_partials(partials.data, pieces, grad_d, stream);
+}

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, fitted, partial_sums
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import check_like, dense, workspace
 
-KERNELS = NativeKernels(Path(__file__).parent)
+KERNELS = Kernels(Path(__file__).parent, ["scale"])
 
-_PIECE = 32  # `kPiece` in job.h
+_PIECE = 32  # no partial sum covers fewer rows, or columns, than this
 
 
 def _diagonal_shape(x: Tensor, is_left: bool) -> tuple[int, int]:
@@ -23,10 +24,10 @@ def _diagonal_shape(x: Tensor, is_left: bool) -> tuple[int, int]:
 
 def _run(x: Tensor, d: Tensor, y: Tensor, is_left: bool, *for_backward: Tensor | None) -> None:
     other, grad_d, partials = for_backward or (None, None, None)
-    d = fitted(d, x, _diagonal_shape(x, is_left))
-    rows = [t if t is None else t.flatten(-2) for t in (x, d, y, other, grad_d)]
-    options = [x.shape[2], is_left, bool(for_backward), grad_d is not None]
-    KERNELS.run("run", x.device, [*rows, partials], options)
+    d = check_like(d, x, _diagonal_shape(x, is_left))
+    others = [t if t is None else dense(t).flatten(-2) for t in (d, y, other, grad_d)]
+    options = x.shape[2], is_left, bool(for_backward)
+    KERNELS.run("scale", dense(x).flatten(-2), *others, partials, *options)
 
 
 def allocate_forward(x: Tensor, *_: object) -> Tensor:
@@ -53,5 +54,6 @@ def backward(grad_y: Tensor, d: Tensor, x: Tensor | None, is_left: bool) -> tupl
         _run(grad_y, d, grad_x, is_left, None, None, None)
     else:
         pieces = -(-(grad_y.shape[1] * grad_y.shape[2] if is_left else grad_y.shape[0]) // _PIECE)
-        _run(grad_y, d, grad_x, is_left, fitted(x, grad_y), grad_d, partial_sums(pieces, grad_d))
+        partials = workspace(grad_d, pieces, grad_d.numel())
+        _run(grad_y, d, grad_x, is_left, check_like(x, grad_y), grad_d, partials)
     return grad_x, grad_d

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opbook._torch_private import is_tracing
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
 from opbook.ops.directional_pool import passes, reference
@@ -41,7 +42,7 @@ def directional_pool(
             [2., 3.]])
     """
     check_pool(direction, mode)
-    _checks.floating_tensor("x", x, least_rank=2)
+    _checks.floating_tensor("x", x, min_rank=2)
     if guide is not None:
         _checks.floating_tensor("guide", guide)
         x, guide = _checks.alike(x=x, guide=guide)
@@ -57,7 +58,7 @@ def _pool(x: Tensor, guide: Tensor | None, direction: str, mode: str, backend: s
         x.requires_grad or (guide is not None and guide.requires_grad)
     )
     # `torch.jit.trace` wants one graph with gradients and without. Backward finds the winners then.
-    keeps_winners = trains and mode != "mean" and not _checks.is_tracing()
+    keeps_winners = trains and mode != "mean" and not is_tracing()
     y: Tensor = _FORWARD(x, guide, direction, mode, keeps_winners, backend)[0]
     return y
 

@@ -24,10 +24,10 @@ class ChannelSweeper {
   using State = typename Rule<V>::State;
 
  public:
-  static constexpr int64_t kMostVectors = 64;
+  static constexpr int64_t kMaxVectors = 64;
 
-  ChannelSweeper(const Job<Rule>& job, int64_t most_vectors)
-      : job_(job), above_(new State[(job.columns + 1) * most_vectors]) {}
+  ChannelSweeper(const Job<Rule>& job, int64_t max_vectors)
+      : job_(job), above_(new State[(job.columns + 1) * max_vectors]) {}
 
   void sweep(int64_t sample, int64_t first_vector, int64_t vectors) {
     const Direction direction = job_.direction;
@@ -40,7 +40,7 @@ class ChannelSweeper {
       move_to({sample, first_vector * kLanes<V>, i, 0}, vectors);
       std::fill_n(diagonal_, vectors, State{});
       for (int64_t column = 0; column < columns; column += pixels) {
-        const Patch patch{column, 0, least(pixels, columns - column), vectors, false};
+        const Patch patch{column, 0, min(pixels, columns - column), vectors, false};
         Patch next = patch;
         next.row = column + pixels < columns ? column + pixels : to_next_row;
         cells_.read(patch, next);
@@ -60,7 +60,7 @@ class ChannelSweeper {
       view.size[2] = job_.columns, view.stride[2] = view.stride[3];
       view.size[3] = vectors, view.stride[3] = kLanes<V> * view.stride[1];
       if (job_.direction.flip_columns) view.flip(2), view.flip(3);
-      cells_.lanes[field].take_planes(view, 0, least(kLanes<V>, job_.size[1] - row.index[1]));
+      cells_.lanes[field].take_planes(view, 0, min(kLanes<V>, job_.size[1] - row.index[1]));
     }
   }
 
@@ -79,7 +79,7 @@ class ChannelSweeper {
   const Job<Rule>& job_;
   Tensor views_[Job<Rule>::kCount];
   std::unique_ptr<State[]> above_;  // for each pixel of a row, and first for one outside the plane
-  State diagonal_[kMostVectors];
+  State diagonal_[kMaxVectors];
   PatchInLanes<Rule, V> cells_;
 };
 
@@ -87,10 +87,10 @@ class ChannelSweeper {
 template <template <class> class Rule, class V>
 void sweep_channels(const Job<Rule>& job, int64_t begin, int64_t end) {
   const int64_t vectors = ceil_div(job.size[1], kLanes<V>), full = job.size[1] / kLanes<V>;
-  const int64_t most = least(full, ChannelSweeper<Rule, V>::kMostVectors);
-  const auto sweeper = std::make_unique<ChannelSweeper<Rule, V>>(job, most);
+  const int64_t max_vectors = min(full, ChannelSweeper<Rule, V>::kMaxVectors);
+  const auto sweeper = std::make_unique<ChannelSweeper<Rule, V>>(job, max_vectors);
   for (int64_t item = begin, count; item < end; item += count) {
-    count = std::clamp<int64_t>(full - item % vectors, 1, least(most, end - item));
+    count = std::clamp<int64_t>(full - item % vectors, 1, min(max_vectors, end - item));
     sweeper->sweep(item / vectors, item % vectors, count);
   }
 }

@@ -25,7 +25,7 @@ struct Patches {
 
   Patch operator[](int64_t index) const {
     const int64_t row = index / across * height, column = columns_before(index);
-    Patch patch{row, column, least(height, rows - row), least(width, columns - column),
+    Patch patch{row, column, min(height, rows - row), min(width, columns - column),
                 direction.flip_rows};
     if (direction.flip_rows) patch.row = rows - row - patch.rows;
     if (direction.flip_columns) patch.column = columns - column - patch.columns;
@@ -52,7 +52,7 @@ class PlaneSweeper {
   void begin(int64_t group) {
     const int64_t first = group * kLanes<V>;
     for (int field = 0; field < job_.kCount; ++field) {
-      cells_.lanes[field].take_planes(job_[field], first, least(kLanes<V>, job_.planes - first));
+      cells_.lanes[field].take_planes(job_[field], first, min(kLanes<V>, job_.planes - first));
     }
     for (int64_t column = 0; column < job_.columns; ++column) above_[column] = State{};
   }
@@ -75,7 +75,7 @@ class PlaneSweeper {
   // the band were done earlier.
   void sweep_band(Patch patch, int64_t row, int64_t swept) {
     const Direction direction = job_.direction;
-    const int64_t right = direction.flip_columns ? -1 : 1, rows = least(kBand, patch.rows - row);
+    const int64_t right = direction.flip_columns ? -1 : 1, rows = min(kBand, patch.rows - row);
     const int64_t down = direction.flip_rows ? -patch.columns : patch.columns;
     int64_t top = (direction.flip_rows ? patch.rows - 1 - row : row) * patch.columns +
                   (direction.flip_columns ? patch.columns - 1 : 0);
@@ -112,11 +112,11 @@ class PlaneSweeper {
 template <template <class> class Rule, class V>
 void sweep_groups(const Job<Rule>& job, int64_t begin, int64_t end) {
   const int64_t together = job[0].stride[1] == 1 ? 2 * Lanes<V>::kVectorsALine : 1;
-  std::vector<std::unique_ptr<PlaneSweeper<Rule, V>>> sweepers(least(together, end - begin));
+  std::vector<std::unique_ptr<PlaneSweeper<Rule, V>>> sweepers(min(together, end - begin));
   for (auto& sweeper : sweepers) sweeper = std::make_unique<PlaneSweeper<Rule, V>>(job);
   const Patches patches{job.rows, job.columns, job.direction};
   for (int64_t first = begin; first < end; first += together) {
-    const int64_t count = least(together, end - first);
+    const int64_t count = min(together, end - first);
     for (int64_t at = 0; at < count; ++at) sweepers[at]->begin(first + at);
     for (int64_t index = 0; index < patches.count; ++index) {
       for (int64_t at = 0; at < count; ++at) sweepers[at]->sweep_patch(patches, index, together);

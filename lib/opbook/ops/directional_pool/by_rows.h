@@ -32,7 +32,7 @@ class RowSweeper {
     for (int64_t row = 0; row < job_.rows; row += kLanes<V>) {
       const int64_t top = direction.flip_rows ? job_.rows - 1 - row : row;
       for (int field = 0; field < job_.kCount; ++field) {
-        cells_.lanes[field].take_rows(job_[field], plane, top, least(kLanes<V>, job_.rows - row),
+        cells_.lanes[field].take_rows(job_[field], plane, top, min(kLanes<V>, job_.rows - row),
                                       direction.flip_rows ? -1 : 1,
                                       direction.flip_columns ? 1 : -1);
       }

@@ -1,262 +1,351 @@
-// Sweeps a rule over planes on the GPU, as a wavefront.
+// Directional pooling on the GPU, as a wavefront. `rules.h` says what happens in a cell, and this
+// file only brings each cell its neighbours.
 //
-// A block takes a plane and a thread takes a column. Each lane runs one row behind the lane to its
-// left, so a warp works on an anti-diagonal, and a cell's left neighbour is one shuffle away:
+// A plane is cut into tiles, and a thread takes a row of one. Each row runs one column behind the
+// row above it, so the threads work on an anti-diagonal, whose cells never wait for each other:
 //
-//     lane      0 1 2 3
 //     row 0     0 1 2 3      the step at which
 //     row 1     1 2 3 4      each cell is done
 //     row 2     2 3 4 5
 //
-// Memory wants whole rows, not diagonals. So a warp loads rows into a ring in shared memory, a
-// batch at a time. Each lane works down its own column of the ring, and finished rows are stored
-// whole.
-//
-// Each warp runs behind the warp to its left, and gets that warp's last column through shared
-// memory. A plane wider than the block is swept in strips, joined by a seam in global memory.
-#include <opbook/device.h>
+// Tiles wait for each other in the same pattern, and hand over their edges through seams in global
+// memory. With many planes, a block takes all the tiles of its own. With few, each anti-diagonal of
+// tiles is a launch, and each tile a block.
+#include <opbook/common.h>
 
-#include "sweep.h"
+#include "rules.h"
 
 namespace opbook::pooling {
 
-constexpr int kBatch = 8;                  // rows loaded, and steps taken, between barriers
-constexpr int kRingRows = kWarp + kBatch;  // a row stays until the last lane is done with it
-constexpr int kLag = kRingRows / kBatch;   // in batches: from a row's load to its store
-constexpr int kEdgeRows = 2 * kBatch;      // one batch is written while the other is read
-template <class Real>
-constexpr int kMostWarps = 64 / sizeof(Real);  // or threads run out of registers
+using Stream = cudaStream_t;
 
-template <class Real, class State>
-__device__ __forceinline__ State from_lane_to_left(State state) {
-#pragma unroll
-  for (int index = 0; index < sizeof(State) / sizeof(Real); ++index) {
-    member<Real>(state, index) = __shfl_up_sync(kWholeWarp, member<Real>(state, index), 1);
-  }
-  return state;
-}
+constexpr int kSharedBytes = 31 * 1024, kMinTile = 16;
 
-// One thread's column of one plane. Only this thread touches its part of the ring.
-template <template <class> class Rule, class Real>
-class Column {
-  using State = typename Rule<Real>::State;
-  static constexpr int kInputs = Job<Rule>::kInputs, kOutputs = Job<Rule>::kOutputs;
-
- public:
-  using Ring = Real[Job<Rule>::kFields][kRingRows][kWarp];
-
-  __device__ Column(const Job<Rule>& job, int64_t plane, int64_t column, Ring& ring)
-      : job_(job),
-        ring_(ring),
-        lane_(threadIdx.x % kWarp),
-        rows_(column < job.columns ? job.rows : 0) {
-#pragma unroll
-    for (int field = 0; field < kInputs + kOutputs; ++field) {
-      const Tensor& tensor = job[field];
-      top_[field] = tensor.data ? tensor.plane_offset(plane) + column * tensor.stride[3] : 0;
-    }
-  }
-
-  // Starts loading a batch into registers. It arrives while the batch before it is being swept.
-  __device__ __forceinline__ void request(int64_t first_row) {
-#pragma unroll
-    for (int field = 0; field < kInputs; ++field) {
-      for_each_row(job_.in[field], field, first_row,
-                   [&](auto format, auto* address, int row) { requested_[field][row] = *address; });
-    }
-  }
-
-  // Stores the finished batch at `slot` of the ring, and puts the requested batch in its place.
-  __device__ __forceinline__ void exchange(int64_t first_row, int slot) {
-#pragma unroll
-    for (int field = 0; field < kOutputs; ++field) {
-      for_each_row(job_.out[field], kInputs + field, first_row - kRingRows,
-                   [&](auto format, auto* address, int row) {
-                     *address = format.encode(ring_[field][slot + row][lane_]);
-                   });
-    }
-    if (first_row >= rows_) return;
-#pragma unroll
-    for (int field = 0; field < kInputs; ++field) {
-      const bool present = job_.in[field].data;
-      with_format<Real>(job_.in[field].dtype, [&](auto format) {
-#pragma unroll
-        for (int row = 0; row < kBatch; ++row) {
-          ring_[field][slot + row][lane_] = present ? format.decode(requested_[field][row]) : 1;
-        }
-      });
-    }
-  }
-
-  // Takes a batch of steps. Lane 0 starts at `first_row`, which lies at `slot` of the ring.
-  // Lanes outside the plane work on leftovers, which is cheaper than stopping them. Below the plane
-  // and right of it nobody reads the results, and above it they are dropped.
-  __device__ __forceinline__ void advance(int64_t first_row, int slot, const State* edge_in,
-                                          State* edge_out) {
-    const int steps_above_plane = first_row < kWarp ? lane_ - static_cast<int>(first_row) : 0;
-    int cell = slot >= lane_ ? slot - lane_ : slot - lane_ + kRingRows;
-    typename Rule<Real>::In next = inputs_at(cell);
-#pragma unroll
-    for (int step = 0; step < kBatch; ++step) {
-      // Read a step ahead, or the read would wait for this step's write.
-      const typename Rule<Real>::In in = next;
-      const int next_cell = cell + 1 < kRingRows ? cell + 1 : 0;
-      if (step + 1 < kBatch) next = inputs_at(next_cell);
-
-      const State diagonal = left_;
-      left_ = from_lane_to_left<Real>(up_);
-      if (lane_ == 0) left_ = edge_in[step];
-      if (lane_ == kWarp - 1) edge_out[step] = up_;
-
-      typename Rule<Real>::Out out;
-      const State state =
-          Rule<Real>::step(in, out, job_.direction.first_is_diagonal ? diagonal : left_,
-                           job_.direction.second_is_diagonal ? diagonal : up_, diagonal);
-      if (step >= steps_above_plane) up_ = state;
-#pragma unroll
-      for (int field = 0; field < kOutputs; ++field)
-        ring_[field][cell][lane_] = member<Real>(out, field);
-      cell = next_cell;
-    }
-  }
-
- private:
-  __device__ __forceinline__ typename Rule<Real>::In inputs_at(int cell) const {
-    typename Rule<Real>::In in;
-#pragma unroll
-    for (int field = 0; field < kInputs; ++field)
-      member<Real>(in, field) = ring_[field][cell][lane_];
-    return in;
-  }
-
-  // Visits this column's cell in each row of a batch. The warp's accesses lie side by side.
-  template <class Body>
-  __device__ __forceinline__ void for_each_row(const Tensor& tensor, int field, int64_t first_row,
-                                               const Body& body) const {
-    if (!tensor.data || first_row < 0 || first_row >= rows_) return;
-    const int count = min(rows_ - first_row, int64_t{kBatch});
-    with_format<Real>(tensor.dtype, [&](auto format) {
-      auto* address = static_cast<typename decltype(format)::Bits*>(tensor.data) + top_[field] +
-                      first_row * tensor.stride[2];
-      const int64_t down = tensor.stride[2];
-      if (count == kBatch) {  // the usual case, with no test for each row
-#pragma unroll
-        for (int row = 0; row < kBatch; ++row) body(format, address + row * down, row);
-      } else {
-#pragma unroll
-        for (int row = 0; row < kBatch; ++row) {
-          if (row < count) body(format, address + row * down, row);
-        }
-      }
-    });
-  }
-
-  const Job<Rule>& job_;
-  Ring& ring_;
-  const int lane_;
-  const int64_t rows_;               // none, for a column past the plane's edge
-  int64_t top_[kInputs + kOutputs];  // where the column starts in each tensor
-  AnyBits<Real> requested_[kInputs][kBatch] = {};
-  State left_, up_;
+struct Plan {
+  Direction direction;
+  int64_t channels, height, width;
+  int64_t groups;     // of planes that a block sweeps together
+  int lanes;          // threads side by side in a row, for channels-last memory
+  int rows, columns;  // of a tile
+  int down, across;   // tiles
+  int first_diagonal, last_diagonal;
 };
 
-// Unless it is told how many blocks a multiprocessor should hold, ptxas spills registers to fit
-// more. That gains nothing where the rings have filled its shared memory first.
-#if __CUDA_ARCH__ >= 800
-#define BLOCKS_WITH_SMALL_RINGS 2
-#else
-#define BLOCKS_WITH_SMALL_RINGS 1
-#endif
-template <template <class> class Rule, class Real>
-constexpr bool kHasSmallRings = sizeof(Real) == 4 && Job<Rule>::kFields <= 2;
+struct Tile {
+  int64_t top, left;
+  int rows, columns;
+  bool has_above, has_before, has_below, has_after;  // in the order of the sweep
+};
 
-// Shared memory holds a ring for each warp, then an edge on each side of each warp.
-template <template <class> class Rule, class Real>
-__global__ void __launch_bounds__(kMostWarps<Real>* kWarp,
-                                  (kHasSmallRings<Rule, Real> ? BLOCKS_WITH_SMALL_RINGS : 1))
-    wavefront(const __grid_constant__ Job<Rule> job) {
-  using State = typename Rule<Real>::State;
-  using Ring = typename Column<Rule, Real>::Ring;
-  extern __shared__ double shared[];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
-  Ring* const rings = reinterpret_cast<Ring*>(shared);
-  State* const left_edge = reinterpret_cast<State*>(rings + warps) + warp * kEdgeRows;
-  State* const right_edge = left_edge + kEdgeRows;
-  for (auto& field : rings[warp]) {
-    for (auto& row : field) row[lane] = 0;
-  }
-  const int64_t batches = ceil_div(job.rows, kBatch);
-
-  for (int64_t plane = blockIdx.x; plane < job.planes; plane += gridDim.x) {
-    State* const seam = static_cast<State*>(job.seams.data) + plane * job.rows;
-    for (int64_t strip = 0; strip < job.columns; strip += blockDim.x) {
-      const bool feeds_edge = warp == 0 && lane < kBatch;
-      const bool feeds_seam =
-          warp == warps - 1 && lane < kBatch && strip + blockDim.x < job.columns;
-      auto from_seam = [&](int64_t row) {
-        return feeds_edge && strip > 0 && row < job.rows ? seam[row] : State{};
-      };
-      Column<Rule, Real> column(job, plane, strip + threadIdx.x, rings[warp]);
-      column.request(0);
-      State seam_requested = from_seam(lane);
-
-      int slot = 0;
-      for (int64_t tick = 0; tick < batches + warps * kLag; ++tick) {
-        const int64_t batch = tick - warp * kLag, row = batch * kBatch;
-        if (batch >= 0 && batch < batches + kLag) {
-          const int written = tick % 2 * kBatch, ready = kBatch - written;
-          column.exchange(row, slot);
-          column.request(row + kBatch);
-          const int64_t finished = row - kRingRows + lane;
-          if (feeds_seam && finished >= 0 && finished < job.rows) {
-            seam[finished] = right_edge[ready + lane];
-          }
-          if (feeds_edge) left_edge[ready + lane] = seam_requested;
-          seam_requested = from_seam(row + kBatch + lane);
-          __syncwarp();
-          if (batch < batches + kLag - 1)
-            column.advance(row, slot, left_edge + ready, right_edge + written);
-          slot = slot + kBatch < kRingRows ? slot + kBatch : 0;
-        }
-        __syncthreads();
+// Calls body(group, tile) on this block's tiles, in an order in which they can be swept.
+template <class Body>
+__device__ void for_each_tile(const Plan& plan, const Body& body) {
+  for (int64_t group = blockIdx.x; group < plan.groups; group += gridDim.x) {
+    for (int diagonal = plan.first_diagonal; diagonal <= plan.last_diagonal; ++diagonal) {
+      const int first = max(diagonal - (plan.across - 1), 0), last = min(diagonal, plan.down - 1);
+      for (int i = first + blockIdx.y; i <= last; i += gridDim.y) {
+        const int j = diagonal - i;
+        const int64_t top = int64_t{plan.direction.flip_rows ? plan.down - 1 - i : i} * plan.rows;
+        const int64_t left =
+            int64_t{plan.direction.flip_columns ? plan.across - 1 - j : j} * plan.columns;
+        const int rows = min(int64_t{plan.rows}, plan.height - top);
+        const int columns = min(int64_t{plan.columns}, plan.width - left);
+        body(group,
+             Tile{top, left, rows, columns, i > 0, j > 0, i + 1 < plan.down, j + 1 < plan.across});
+        __syncthreads();  // the next tile reads this one's seams, and reuses its shared memory
       }
     }
   }
 }
 
-// More warps finish a plane sooner, but each idles until the wavefront reaches it. So a plane gets
-// only as many as it takes to fill the GPU.
-inline int warps_per_plane(int64_t planes, int64_t columns, int most) {
-  const int64_t to_fill = 16 * device_attribute(cudaDevAttrMultiProcessorCount);
-  const int64_t allowed = max(min(to_fill / planes, int64_t{most}), int64_t{1});
-  const int64_t across = ceil_div(columns, kWarp), strips = ceil_div(across, allowed);
-  return ceil_div(across, strips);
-}
+// One tensor's element in each of a thread's N planes. `count` of those planes exist.
+template <class E>
+struct Cell {
+  E* at;  // null if the tensor is absent
+  int64_t step = 0;
+  int count = 1;
 
-template <template <class> class Rule, class Real>
-void sweep(Job<Rule> job, void* stream) {
-  using State = typename Rule<Real>::State;
-  // With the tensors mirrored, the kernel always starts at the top left.
-  for (int field = 0; field < job.kCount; ++field) {
-    if (job.direction.flip_rows) job[field].flip(2);
-    if (job.direction.flip_columns) job[field].flip(3);
+  template <int N>
+  __device__ bool is_a_pack() const {
+    return step == 1 && count == N && reinterpret_cast<uintptr_t>(at) % alignof(Pack<E, N>) == 0;
   }
 
-  const int edge_bytes = kEdgeRows * sizeof(State);
-  const int warp_bytes = sizeof(typename Column<Rule, Real>::Ring) + edge_bytes;
-  const int shared_limit = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-  const int most_warps = min(kMostWarps<Real>, (shared_limit - edge_bytes) / warp_bytes);
-  const int warps = warps_per_plane(job.planes, job.columns, most_warps);
-  const int64_t seam_bytes =
-      job.columns > warps * kWarp ? job.planes * job.rows * sizeof(State) : 0;
-  if (job.seams.size[3] * size_of(job.seams.dtype) < seam_bytes)
-    throw Failure("seams is too small");
+  template <class Real, int N>
+  __device__ void read(Real (&values)[N]) const {
+    for (int k = 0; k < N; ++k) values[k] = 1;
+    if constexpr (std::is_const_v<E>) {
+      if (!at) return;
+      Pack<std::remove_const_t<E>, N> pack;
+      if (is_a_pack<N>()) {
+        pack = load<N>(at);
+      } else {
+        for (int k = 0; k < N; ++k)
+          pack[k] = k == 0 || (step != 0 && k < count) ? at[k * step] : pack[0];
+      }
+      for (int k = 0; k < N; ++k) values[k] = acc_t<E>(pack[k]);
+    }
+  }
 
-  const int blocks = min(job.planes, int64_t{INT32_MAX});
-  const int shared_bytes = warps * warp_bytes + edge_bytes;
-  const auto kernel = wavefront<Rule, Real>;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_limit));
-  kernel<<<blocks, warps * kWarp, shared_bytes, static_cast<cudaStream_t>(stream)>>>(job);
+  template <class Real, int N>
+  __device__ void write(const Real (&values)[N]) const {
+    if constexpr (!std::is_const_v<E>) {
+      if (!at) return;
+      Pack<E, N> pack;
+      for (int k = 0; k < N; ++k) pack[k] = acc_t<E>(values[k]);
+      if (is_a_pack<N>()) return store(at, pack);
+      for (int k = 0; k < N; ++k) {
+        if (k < count) at[k * step] = pack[k];
+      }
+    }
+  }
+};
+
+// Runs the rule on one cell of N planes. `cells` has its inputs, and then its outputs.
+template <class Rule, class Real, class State, int N, class... E>
+__device__ Pack<State, N> apply(const Pack<State, N>& first, const Pack<State, N>& second,
+                                const Pack<State, N>& corner, Cell<E>... cells) {
+  constexpr int kInputs = sizeof(typename Rule::In) / sizeof(Real), kFields = sizeof...(E);
+  Real values[kFields][N];
+  int field = 0;
+  (cells.read(values[field++]), ...);
+  Pack<State, N> states;
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    typename Rule::In in;
+    typename Rule::Out out;
+    for (int f = 0; f < kInputs; ++f) member<Real>(in, f) = values[f][k];
+    states[k] = Rule::step(in, out, first[k], second[k], corner[k]);
+    for (int f = kInputs; f < kFields; ++f) values[f][k] = member<Real>(out, f - kInputs);
+  }
+  field = 0;
+  (cells.write(values[field++]), ...);
+  return states;
+}
+
+// The wavefront, for the thread that takes this row of the sweep.
+//
+//   above       the states of the row above the tile, `pitch` apart. It gets those of the last row
+//   beside      two states that this thread left at the end of the tile before, `pitch` apart
+//   pass_down   gives this thread's states to the row below, and returns those of the row above
+//   visit       does the cell in a column, given its first, second and corner neighbours
+template <class States, class PassDown, class Visit>
+__device__ void sweep_row(const Tile& tile, Direction direction, int row, States* above,
+                          States* beside, int64_t pitch, const PassDown& pass_down,
+                          const Visit& visit) {
+  States left, up;  // by default, what lies outside the plane
+  if (row < tile.rows && tile.has_before) left = beside[0], up = beside[pitch];
+  for (int step = 0; step < tile.rows + tile.columns - 1; ++step) {
+    const States passed = pass_down(left, step);
+    const int done = step - row;
+    if (row >= tile.rows || done < 0 || done >= tile.columns) continue;
+    const int column = direction.flip_columns ? tile.columns - 1 - done : done;
+    const States corner = up;
+    up = passed;
+    if (row == 0) up = tile.has_above ? above[column * pitch] : States{};
+    States first = left, second = up;
+    if (direction.first_is_diagonal) first = corner;
+    if (direction.second_is_diagonal) second = corner;
+    left = visit(column, first, second, corner);
+    if (row == tile.rows - 1 && tile.has_below) above[column * pitch] = left;
+  }
+  if (row < tile.rows && tile.has_after) beside[0] = left, beside[pitch] = up;
+}
+
+// A tile of one tensor, copied to shared memory.
+template <class E>
+struct Staged {
+  using Element = std::remove_const_t<E>;
+  Element* shared = nullptr;
+  int pitch = 0;
+  E* global;
+  int64_t row_step, column_step;
+
+  static __host__ __device__ int bytes(const View<E>& view, int rows, int columns) {
+    return view.data
+               ? ((rows * pitch_like<E>(view.stride[2], columns) * sizeof(E) + 15) / 16 + 1) * 16
+               : 0;
+  }
+
+  // Takes its room from `free`. An input is copied in at once.
+  __device__ Staged(const View<E>& view, int64_t n, int64_t c, const Tile& tile, const Plan& plan,
+                    char*& free)
+      : row_step(view.stride[2]), column_step(view.stride[3]) {
+    if (!view.data) return;
+    global = &view(n, c, tile.top, tile.left), pitch = pitch_like<E>(row_step, plan.columns);
+    shared = reinterpret_cast<Element*>(free) + misalignment(global);
+    free += bytes(view, plan.rows, plan.columns);
+    if constexpr (std::is_const_v<E>) {
+      if (column_step == 1) copy_rows(shared, pitch, global, row_step, tile.rows, tile.columns);
+      for (int at = threadIdx.x; column_step != 1 && at < tile.rows * tile.columns;
+           at += blockDim.x) {
+        const int i = at / tile.columns, j = at % tile.columns;
+        shared[i * pitch + j] = global[i * row_step + j * column_step];
+      }
+    }
+  }
+
+  __device__ Cell<E> operator()(int i, int j) const {
+    return {shared ? shared + i * pitch + j : nullptr};
+  }
+
+  __device__ void copy_out(const Tile& tile) const {
+    if constexpr (!std::is_const_v<E>) {
+      if (!shared) return;
+      if (column_step == 1)
+        return copy_rows(global, row_step, shared, pitch, tile.rows, tile.columns);
+      for (int at = threadIdx.x; at < tile.rows * tile.columns; at += blockDim.x) {
+        const int i = at / tile.columns, j = at % tile.columns;
+        global[i * row_step + j * column_step] = shared[i * pitch + j];
+      }
+    }
+  }
+};
+
+// For contiguous planes, and for any strides. Memory wants whole rows and not diagonals, so the
+// block copies a tile to shared memory. Its first warp sweeps that, and passes states by shuffles.
+template <class Rule, class Real, class... E>
+__global__ void __launch_bounds__(kMaxThreads)
+    sweep_planes(const __grid_constant__ Plan plan, void* above_seam, void* beside_seam,
+                 const __grid_constant__ View<E>... views) {
+  using States = Pack<typename Rule::State, 1>;
+  extern __shared__ float4 shared[];
+  for_each_tile(plan, [&](int64_t plane, const Tile& tile) {
+    States* const seam = static_cast<States*>(above_seam) + plane * plan.width + tile.left;
+    States* const above = reinterpret_cast<States*>(shared);
+    for (int j = threadIdx.x; tile.has_above && j < tile.columns; j += blockDim.x)
+      above[j] = seam[j];
+
+    auto sweep_tile = [&](const Staged<E>&... fields) {
+      __syncthreads();
+      if (threadIdx.x < kWarp) {
+        const int row = threadIdx.x, i = plan.direction.flip_rows ? tile.rows - 1 - row : row;
+        auto pass_down = [](States states, int) {
+          __syncwarp();  // the first row has read `above` before the last row writes it
+          for (int at = 0; at < sizeof states / sizeof(Real); ++at) {
+            member<Real>(states, at) = __shfl_up_sync(kAllLanes, member<Real>(states, at), 1);
+          }
+          return states;
+        };
+        States* const beside =
+            static_cast<States*>(beside_seam) + 2 * (plane * plan.height + tile.top + row);
+        sweep_row(tile, plan.direction, row, above, beside, 1, pass_down,
+                  [&](int j, const auto&... states) {
+                    return apply<Rule, Real>(states..., fields(i, j)...);
+                  });
+      }
+      __syncthreads();
+      (fields.copy_out(tile), ...);
+    };
+    char* free = reinterpret_cast<char*>(shared + (plan.columns * sizeof(States) + 15) / 16);
+    const int64_t n = plane / plan.channels, c = plane % plan.channels;
+    sweep_tile(Staged<E>(views, n, c, tile, plan, free)...);
+    for (int j = threadIdx.x; tile.has_below && j < tile.columns; j += blockDim.x)
+      seam[j] = above[j];
+  });
+}
+
+// For channels-last memory. A pixel's channels lie side by side, so a diagonal is no harder to
+// fetch than a row. A thread takes N planes, and states pass through shared memory.
+template <class Rule, class Real, int N, class... E>
+__global__ void __launch_bounds__(kMaxThreads)
+    sweep_pixels(const __grid_constant__ Plan plan, void* above_seam, void* beside_seam,
+                 const __grid_constant__ View<E>... views) {
+  using States = Pack<typename Rule::State, N>;
+  extern __shared__ float4 shared[];
+  const int64_t packs = ceil_div(plan.channels, N), groups_a_sample = ceil_div(packs, plan.lanes);
+  for_each_tile(plan, [&](int64_t group, const Tile& tile) {
+    const int64_t n = group / groups_a_sample,
+                  pack = group % groups_a_sample * plan.lanes + threadIdx.x % plan.lanes;
+    const int row = pack < packs ? threadIdx.x / plan.lanes : tile.rows;  // a spare lane has no row
+    const int count = min(int64_t{N}, plan.channels - pack * N);
+    const int64_t i = tile.top + (plan.direction.flip_rows ? tile.rows - 1 - row : row);
+    // Steps use the two halves in turn, so one barrier a step is enough.
+    auto pass_down = [&](const States& states, int step) {
+      States* const half = reinterpret_cast<States*>(shared) + step % 2 * blockDim.x;
+      half[threadIdx.x] = states;
+      __syncthreads();
+      return half[threadIdx.x < plan.lanes ? threadIdx.x : threadIdx.x - plan.lanes];
+    };
+    States* const above =
+        static_cast<States*>(above_seam) + (n * plan.width + tile.left) * packs + pack;
+    States* const beside =
+        static_cast<States*>(beside_seam) + 2 * (n * plan.height + tile.top + row) * packs + pack;
+    auto sweep_from = [&](E*... starts) {
+      sweep_row(tile, plan.direction, row, above, beside, packs, pass_down,
+                [&](int j, const auto&... states) {
+                  return apply<Rule, Real>(states...,
+                                           Cell<E>{starts ? starts + j * views.stride[3] : nullptr,
+                                                   views.stride[1], count}...);
+                });
+    };
+    sweep_from((views.data ? &views(n, pack * N, i, tile.left) : nullptr)...);
+  });
+}
+
+// 128 bits of the widest tensor, but no more planes than a thread has registers for.
+template <class Real, class... E>
+constexpr int planes_a_thread() {
+  int planes = 32 / sizeof(Real);
+  ((planes = kPack<E> < planes ? kPack<E> : planes), ...);
+  return planes;
+}
+
+template <template <class> class Rule, class Real, class... E>
+void sweep(Direction direction, const int64_t (&size)[4], View<double> seams, Stream stream,
+           View<E>... views) {
+  using State = typename Rule<Real>::State;
+  constexpr int N = planes_a_thread<Real, E...>();
+  Plan plan{direction, size[1], size[2], size[3], size[0] * size[1], 1};
+  const bool is_channels_last =
+      plan.channels >= 4 && ((!std::is_const_v<E> && views.data && views.stride[1] == 1) || ...);
+  int64_t planes = plan.groups;
+  int threads, shared_bytes;
+  if (is_channels_last) {
+    // With 32 channels to a block, even their winners fill a sector.
+    const int64_t packs = ceil_div(plan.channels, N);
+    plan.lanes = lanes_for(packs, 32 / N), plan.groups = size[0] * ceil_div(packs, plan.lanes);
+    plan.rows = ceil_div(plan.height, ceil_div(plan.height, kMaxThreads / plan.lanes));
+    plan.columns = min(plan.width, int64_t{128});
+    planes = size[0] * packs * N, threads = threads_for(plan.rows * plan.lanes);
+    shared_bytes = 2 * threads * N * sizeof(State);
+  } else {
+    // Whole rows lie end to end in memory, so a tile takes them if half a warp of them fits.
+    auto bytes = [&] {
+      return int((plan.columns * sizeof(State) + 15) / 16 * 16) +
+             (Staged<E>::bytes(views, plan.rows, plan.columns) + ...);
+    };
+    plan.rows = min(plan.height, int64_t{kWarp}), plan.columns = min(plan.width, int64_t{256});
+    while (plan.rows > kMinTile && bytes() > kSharedBytes) --plan.rows;
+    if (plan.columns < plan.width || bytes() > kSharedBytes) {
+      plan.rows = min(plan.height, int64_t{kWarp}), plan.columns = min(plan.width, int64_t{64});
+      while (plan.columns > kMinTile && bytes() > kSharedBytes)
+        plan.columns = plan.columns > 32 ? 32 : kMinTile;
+    }
+    plan.rows = ceil_div(plan.height, ceil_div(plan.height, plan.rows));  // of equal heights
+    threads = threads_for(plan.rows * plan.columns / 4), shared_bytes = bytes();
+  }
+  plan.down = ceil_div(plan.height, plan.rows), plan.across = ceil_div(plan.width, plan.columns);
+
+  const int64_t above_bytes =
+      plan.down > 1 ? ceil_div(planes * plan.width * sizeof(State), 16) * 16 : 0;
+  const int64_t beside_bytes = plan.across > 1 ? 2 * planes * plan.height * sizeof(State) : 0;
+  if (above_bytes + beside_bytes > seams.numel() * 8)
+    throw std::runtime_error("seams is too small");
+  void *above = seams.data, *beside = seams.data + above_bytes / 8;
+
+  int device, multiprocessors;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  const int diagonals = plan.down + plan.across - 1,
+            abreast = min(min(plan.down, plan.across), 65535);
+  const bool spreads = plan.groups < multiprocessors && abreast >= 3;
+  const dim3 grid(min(plan.groups, int64_t{INT32_MAX}), spreads ? abreast : 1);
+  const auto kernel = is_channels_last ? sweep_pixels<Rule<Real>, Real, N, E...>
+                                       : sweep_planes<Rule<Real>, Real, E...>;
+  for (int first = 0; first < diagonals; first = plan.last_diagonal + 1) {
+    plan.first_diagonal = first, plan.last_diagonal = spreads ? first : diagonals - 1;
+    kernel<<<grid, threads, shared_bytes, stream>>>(plan, above, beside, views...);
+  }
   check(cudaGetLastError());
 }
 

@@ -5,17 +5,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, empty_like, runs_cuda
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import empty_like, runs_cuda, turned_like
 from opbook.ops.directional_pool.directions import DIRECTIONS, check_pool
 
 # A fused multiply-add rounds once where the reference rounds twice, and so moves near ties.
 # The SIMD is explicit, so -O3 would only add to the build's time.
-KERNELS = NativeKernels(
-    Path(__file__).parent, host_flags=["-ffp-contract=off", "-O2"], nvcc_flags=["--fmad=false"]
+KERNELS = Kernels(
+    Path(__file__).parent,
+    [
+        *("max_forward", "guided_max_forward", "select_forward", "mean_forward"),
+        *("max_slope", "mean_slopes", "winner_backward", "guided_max_backward", "mean_backward"),
+    ],
+    host_flags=["-ffp-contract=off", "-O2"],
+    nvcc_flags=["--fmad=false"],
 )
 
-_WARP = 32
-_LARGEST_STATE = 3  # float64 numbers, in MeanBackward
+_MIN_TILE = 16  # rows and columns, in CUDA
+_MAX_STATE = 4  # float64 numbers for a cell, with the spare channels of its pack
 
 
 def _sweep(rule: str, direction: str, like: Tensor, *tensors: Tensor | None) -> None:
@@ -25,10 +32,12 @@ def _sweep(rule: str, direction: str, like: Tensor, *tensors: Tensor | None) -> 
     if len(shape) > 4:  # outputs of this rank are contiguous, so only an input can be copied
         planes = [t if t is None else t.flatten(0, -4) for t in planes]
     seams = None
-    if runs_cuda(like) and shape[-1] > _WARP:  # where one strip of columns hands over to the next
-        seams = like.new_empty(shape[:-1].numel() * _LARGEST_STATE, dtype=torch.float64)
+    if runs_cuda(like):  # where one tile hands over to the next
+        rows, columns = shape[-2:]
+        cells = columns * (rows > _MIN_TILE) + 2 * rows * (columns > _MIN_TILE)
+        seams = like.new_empty(shape[:-2].numel() * cells * _MAX_STATE, dtype=torch.float64)
     first, second = DIRECTIONS[direction]
-    KERNELS.run(rule, like.device, [*planes, seams], first + second)
+    KERNELS.run(rule, *planes, seams, first + second, dtype=like.dtype)
 
 
 def allocate_forward(x: Tensor, keep_winners: bool) -> tuple[Tensor, Tensor]:
@@ -75,6 +84,7 @@ def backward(
 ) -> tuple[Tensor, Tensor]:
     check_pool(direction, mode)
     grad_x, grad_guide = allocate_backward(grad_y, guide, winners, x, for_guide)
+    grad_y = turned_like(grad_y, grad_x)
     if mode == "select" or (mode == "max" and guide is None):
         _sweep("winner_backward", direction, grad_x, grad_y, winners, grad_x)
         return grad_x, grad_guide.zero_()
@@ -85,10 +95,10 @@ def backward(
         return empty_like(grad_x, wide) if for_guide else None
 
     # The first sweep writes the guide's slope in each cell. The second turns it into the gradient,
-    # and in place if it still has to be summed, because the guide is broadcast.
+    # and in place if it still has to be summed, for a broadcast guide, or rounded.
     slope = for_guide_only()
-    is_broadcast = for_guide and grad_guide.shape != grad_x.shape
-    per_cell = grad_guide if for_guide and not is_broadcast else slope
+    is_final = grad_guide.shape == grad_x.shape and grad_guide.dtype == wide
+    per_cell = grad_guide if for_guide and is_final else slope
     if mode == "max":
         if for_guide:
             _sweep("max_slope", direction, grad_x, x, guide, slope)
@@ -97,7 +107,9 @@ def backward(
     else:
         replayed = (empty_like(grad_x, wide), for_guide_only(), slope, for_guide_only())
         _sweep("mean_slopes", direction, grad_x, x, guide, grad_y, *replayed)
-        _sweep("mean_backward", direction, grad_x, guide, *replayed, grad_x, per_cell)
-    if is_broadcast and per_cell is not None:
+        _sweep(
+            "mean_backward", direction, grad_x, replayed[0], guide, *replayed[1:], grad_x, per_cell
+        )
+    if per_cell is not None and not is_final:
         grad_guide.copy_(per_cell.sum_to_size(grad_guide.shape))
     return grad_x, grad_guide

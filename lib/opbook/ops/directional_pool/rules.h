@@ -7,9 +7,25 @@
 
 #include <math.h>
 
-#include <opbook/tensor.h>
+#include <opbook/common.h>
 
 namespace opbook::pooling {
+
+// Mirrored so that it looks up and left, each of the 12 directions is one of three patterns:
+//
+//     . 2        2 .        1 2
+//     1 c        1 c        . c
+//
+// So the first neighbour is left or diagonal, and the second is up or diagonal.
+struct Direction {
+  bool flip_rows, flip_columns, first_is_diagonal, second_is_diagonal;
+};
+
+// A rule's structs hold nothing but V, so a sweep can treat them as arrays.
+template <class V, class Members>
+OPBOOK_INLINE V& member(Members& members, int index) {
+  return reinterpret_cast<V*>(&members)[index];
+}
 
 // Who won a cell. These are the bytes that forward keeps for backward.
 constexpr float kSelf = 0, kFirst = 1, kSecond = 2;
@@ -229,7 +245,7 @@ struct MeanSlopes {
 template <class V>
 struct MeanBackward {
   struct In {
-    V guide, grad_sum, grad_count, sum_slope, count_slope;
+    V grad_sum, guide, grad_count, sum_slope, count_slope;
   };
   struct Out {
     V grad_x, grad_guide;

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from opbook._torch_private import untraced
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
 from opbook.ops._window import Pair, Window, pair
@@ -48,7 +49,7 @@ def col2im(
     tensor([[[1., 2., 1.]]])
     """
     window = Window.of(kernel_size, stride, padding, dilation)
-    size = _checks.untraced(_checked_size, columns, window, padding, output_size)
+    size = untraced(_checked_size, columns, window, padding, output_size)
     if (backend := current_backend()) == "reference":
         return reference.col2im(columns, window, size)
     return _registry.with_a_batch(_COL2IM, columns, 6, window.options, list(size), backend)
@@ -65,7 +66,7 @@ def _checked_size(
                 f"columns of shape {tuple(columns.shape)} cover less than the padding, {padding}"
             )
     else:
-        size = pair("output_size", output_size, least=0)
+        size = pair("output_size", output_size, minimum=0)
     patches = (*window.kernel_size, *window.output_size(size))
     _checks.floating_tensor("columns", columns, shape=(*columns.shape[:-4], *patches))
     _checks.result_shape(*columns.shape[:-4], *size)

@@ -2,10 +2,15 @@
 // column of the window, every row of the columns is a plain copy of one of its rows.
 #include <opbook/cpu.h>
 
-#include "job.h"
 #include "shifted.h"
 
-namespace opbook::im2col {
+using namespace opbook;
+
+// `image` is (N, C, H, W), and `columns` is (N * C, taps, Ho, Wo).
+struct Job {
+  Tensor image, columns;
+  Window window;
+};
 
 // Calls body(row of the columns, row of the shifted plane). The latter is null over the padding.
 template <class Format, class Body>
@@ -26,14 +31,16 @@ template <class Format, class Body>
 void for_each_plane(const Job& job, const Body& body) {
   const int64_t planes = job.columns.size[0];
   if (planes == 0) return;
-  parallel_for(planes, grain_for(job.columns.elements() / planes), [&](int64_t begin, int64_t end) {
+  parallel_for(planes, grain_for(job.columns.numel() / planes), [&](int64_t begin, int64_t end) {
     ShiftedPlane<Format> shifted(job.image, job.window.columns, job.columns.size[3]);
     for (int64_t plane = begin; plane < end; ++plane) body(plane, shifted);
   });
 }
 
-template <class Format>
-void unfold(const Job& job, void* /* stream */) {
+template <class T>
+void im2col(View<const T> image, View<T> columns, Window window) {
+  const Job job{image, columns, window};
+  using Format = FormatOf<T>;
   using V = VectorFor<Format>;
   const std::vector<V> zeros(ceil_div(job.columns.size[3], kLanes<V>));
   for_each_plane<Format>(job, [&](int64_t plane, ShiftedPlane<Format>& shifted) {
@@ -44,8 +51,10 @@ void unfold(const Job& job, void* /* stream */) {
   });
 }
 
-template <class Format>
-void fold(const Job& job, void* /* stream */) {
+template <class T>
+void col2im(View<T> image, View<const T> columns, Window window) {
+  const Job job{image, columns, window};
+  using Format = FormatOf<T>;
   using V = VectorFor<Format>;
   for_each_plane<Format>(job, [&](int64_t plane, ShiftedPlane<Format>& shifted) {
     shifted.clear();
@@ -58,8 +67,3 @@ void fold(const Job& job, void* /* stream */) {
     shifted.fold(plane);
   });
 }
-
-OPBOOK_PASS(to_columns, Job, unfold)
-OPBOOK_PASS(to_image, Job, fold)
-
-}  // namespace opbook::im2col

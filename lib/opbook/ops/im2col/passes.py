@@ -5,10 +5,11 @@ from pathlib import Path
 
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, fitted
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import check_like, turned_like
 from opbook.ops._window import Window
 
-KERNELS = NativeKernels(Path(__file__).parent)
+KERNELS = Kernels(Path(__file__).parent, ["im2col", "col2im"])
 
 
 def _columns_shape(image: Tensor, options: Sequence[int]) -> tuple[int, ...]:
@@ -19,7 +20,7 @@ def _columns_shape(image: Tensor, options: Sequence[int]) -> tuple[int, ...]:
 
 def _run(entry: str, image: Tensor, columns: Tensor, options: Sequence[int]) -> None:
     # The columns that are written are contiguous, so only those that are read can be copied.
-    KERNELS.run(entry, image.device, [image, columns.flatten(2, 3).flatten(0, 1)], options)
+    KERNELS.run(entry, image, columns.flatten(2, 3).flatten(0, 1), options)
 
 
 def allocate_columns(x: Tensor, window: Sequence[int]) -> Tensor:
@@ -28,7 +29,7 @@ def allocate_columns(x: Tensor, window: Sequence[int]) -> Tensor:
 
 def im2col(x: Tensor, window: Sequence[int]) -> Tensor:
     columns = allocate_columns(x, window)
-    _run("to_columns", x, columns, window)
+    _run("im2col", turned_like(x, columns), columns, window)
     return columns
 
 
@@ -38,5 +39,5 @@ def allocate_image(columns: Tensor, window: Sequence[int], size: Sequence[int]) 
 
 def col2im(columns: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
     image = allocate_image(columns, window, size)
-    _run("to_image", image, fitted(columns, image, _columns_shape(image, window)), window)
+    _run("col2im", image, check_like(columns, image, _columns_shape(image, window)), window)
     return image

@@ -4,11 +4,10 @@
 #pragma once
 
 #include <opbook/line.h>
-#include <opbook/window.h>
 
 #include <algorithm>
 
-namespace opbook::im2col {
+namespace opbook {
 
 template <class Format>
 class ShiftedPlane {
@@ -17,7 +16,7 @@ class ShiftedPlane {
 
  public:
   // For planes of `image`, and rows of `outputs` elements.
-  ShiftedPlane(const Tensor& image, const Axis& axis, int64_t outputs)
+  ShiftedPlane(const Tensor& image, const Axis<int64_t>& axis, int64_t outputs)
       : vectors(ceil_div(outputs, kLanes<V>)),
         image_(image),
         axis_(axis),
@@ -74,10 +73,10 @@ class ShiftedPlane {
   }
 
   const Tensor& image_;
-  const Axis& axis_;
+  const Axis<int64_t>& axis_;
   std::vector<V> rows_;
   std::vector<Real> whole_row_;
   std::vector<Span> spans_;
 };
 
-}  // namespace opbook::im2col
+}  // namespace opbook

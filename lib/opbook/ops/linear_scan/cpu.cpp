@@ -5,9 +5,7 @@
 // before, so the row streams through at the speed of memory.
 #include <opbook/cpu.h>
 
-#include "job.h"
-
-namespace opbook::scan {
+using namespace opbook;
 
 // In blocks of 2 * size lanes, the second half gets the last lane of the first. The first half gets
 // its own lane of the other vector.
@@ -26,41 +24,72 @@ OPBOOK_INLINE void join_steps(V& gate, V& sum) {
   }
 }
 
+// One scan serves both passes: sums[t] = gate(t) * sums[t - 1] + inputs[t].
+//
+// Backward runs the other way, with the upstream gradient as its inputs, and its sums are the
+// gradient of z. A step there goes through the gate of the step before it, which in forward came
+// next. The gradient of a gate is that step's sum times the state that the gate was applied to.
+struct Job {
+  Tensor f, inputs, h0, sums;
+  Tensor h, grad_f, grad_h0;  // in backward only
+};
+
 template <class Format, bool is_backward>
-void scan_row(const Job& job, int64_t row) {
+void scan_row(const Job& job, int64_t b, int64_t c) {
   using V = VectorFor<Format>;
-  auto line = [&](const Tensor& tensor) { return Line<Format>(tensor, job.offset(tensor, row)); };
+  auto line = [&](const Tensor& tensor) {
+    return Line<Format>(tensor, tensor.offset({0, b, c, 0}));
+  };
   const Line<Format> f = line(job.f), inputs = line(job.inputs), sums = line(job.sums);
   const Line<Format> h = line(job.h), grad_f = line(job.grad_f);
-  const RealOf<Format> h0 = job.h0.data ? get<Format>(job.h0, job.offset(job.h0, row)) : 0;
+  const RealOf<Format> h0 = job.h0.data ? get<Format>(job.h0, job.h0.offset({0, 0, b, c})) : 0;
+  const int64_t length = job.f.size[3];
 
   const bool is_even = f.step() == sums.step() && inputs.step() == sums.step() &&
                        (!is_backward || h.step() == sums.step());
   V state = splat<V>(is_backward ? 0 : h0);
-  along_row<V, is_backward>(
-      job.length(), is_even * sums.step(), [&]<int known>(int64_t t) OPBOOK_FLAT {
-        V gate = f.template get<known>(t - is_backward), sum = inputs.template get<known>(t);
-        join_steps(gate, sum);
-        sum += gate * state;
-        state = rearrange<last_lane>(sum);
-        sums.template put<known>(t, sum);
-        if (is_backward) grad_f.template put<known>(t, sum * h.template get<known>(t + 1, h0));
-      });
+  along_row<V, is_backward>(length, is_even * sums.step(), [&]<int known>(int64_t t) OPBOOK_FLAT {
+    V gate = f.template get<known>(is_backward ? t - 1 : t), sum = inputs.template get<known>(t);
+    join_steps(gate, sum);
+    sum += gate * state;
+    state = rearrange<last_lane>(sum);
+    sums.template put<known>(t, sum);
+    if (is_backward) grad_f.template put<known>(t, sum * h.template get<known>(t + 1, h0));
+  });
+  if (is_backward && job.h0.data) {
+    auto last = [&](const Tensor& tensor) {
+      return get<Format>(tensor, tensor.offset({0, b, c, length - 1}));
+    };
+    Line<Format>(job.grad_h0, job.grad_h0.offset({0, 0, b, c}), 1)
+        .put(0, splat<V>(last(job.f) * last(job.sums)));
+  }
 }
 
-template <class Format>
-void scan(Job job, void* /* stream */) {
-  if (job.f.elements() == 0) return;
-  job.mirror_if_needed();
-  parallel_for(job.rows(), grain_for(job.length()), [&](int64_t begin, int64_t end) {
+template <class Format, bool is_backward>
+void scan(Job job, bool starts_at_the_end) {
+  if (job.f.numel() == 0) return;
+  if (starts_at_the_end) {  // with the tensors mirrored, a row always starts at step 0
+    for (Tensor* tensor : {&job.f, &job.inputs, &job.sums, &job.h, &job.grad_f}) tensor->flip(3);
+  }
+  const int64_t channels = job.f.size[2];
+  parallel_for(job.f.size[1] * channels, grain_for(job.f.size[3]), [&](int64_t begin, int64_t end) {
     for (int64_t done = 0; done < end - begin; ++done) {
       // Rows come in the direction of their steps, so the hardware sees one stream to fetch.
-      const int64_t row = job.starts_at_the_end ? end - 1 - done : begin + done;
-      job.is_backward ? scan_row<Format, true>(job, row) : scan_row<Format, false>(job, row);
+      const int64_t row = starts_at_the_end ? end - 1 - done : begin + done;
+      scan_row<Format, is_backward>(job, row / channels, row % channels);
     }
   });
 }
 
-OPBOOK_PASS(run, Job, scan)
+template <class T>
+void forward(View<const T> f, View<const T> z, View<const T> h0, View<T> h,
+             View<acc_t<T>> workspace, bool reverse) {
+  scan<FormatOf<T>, false>({f, z, h0, h}, reverse);
+}
 
-}  // namespace opbook::scan
+template <class T>
+void backward(View<const T> f, View<const T> grad_h, View<const T> h0, View<const T> h,
+              View<T> grad_f, View<T> grad_z, View<T> grad_h0, View<acc_t<T>> workspace,
+              bool reverse) {
+  scan<FormatOf<T>, true>({f, grad_h, h0, grad_z, h, grad_f, grad_h0}, !reverse);
+}

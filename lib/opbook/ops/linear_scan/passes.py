@@ -4,13 +4,21 @@ from pathlib import Path
 
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, fitted
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import check_like, dense, runs_cuda, workspace
 
-KERNELS = NativeKernels(Path(__file__).parent)
+KERNELS = Kernels(Path(__file__).parent, ["forward", "backward"])
+
+_WARPS_TO_FILL_A_GPU = 4096
 
 
 def _start(h0: Tensor | None, like: Tensor) -> Tensor | None:
-    return None if h0 is None else fitted(h0, like, like.shape[:2])[..., None]
+    return None if h0 is None else dense(check_like(h0, like, like.shape[:2]))
+
+
+def _totals(f: Tensor) -> Tensor | None:
+    """Return room for a gate and a sum for each segment of a row."""
+    return workspace(f, _WARPS_TO_FILL_A_GPU, 2) if runs_cuda(f) else None
 
 
 def allocate_forward(f: Tensor, *_: object) -> Tensor:
@@ -20,8 +28,7 @@ def allocate_forward(f: Tensor, *_: object) -> Tensor:
 
 def forward(f: Tensor, z: Tensor, h0: Tensor | None, reverse: bool) -> Tensor:
     h = allocate_forward(f)
-    tensors = [f, fitted(z, f), _start(h0, f), h, None, None]
-    KERNELS.run("run", f.device, tensors, [reverse, False])
+    KERNELS.run("forward", dense(f), dense(check_like(z, f)), _start(h0, f), h, _totals(f), reverse)
     return h
 
 
@@ -37,9 +44,6 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the gradients of f, z and h0. With no h0, the last is empty."""
     grad_f, grad_z, grad_h0 = allocate_backward(grad_h, f, h, h0)
-    tensors = [f, fitted(grad_h, f), _start(h0, f), grad_z, fitted(h, f), grad_f]
-    KERNELS.run("run", f.device, tensors, [not reverse, True])
-    if h0 is None or f.shape[2] == 0:
-        return grad_f, grad_z, grad_h0.zero_()
-    first = -1 if reverse else 0
-    return grad_f, grad_z, grad_h0.copy_(f[..., first]).mul_(grad_z[..., first])
+    inputs = dense(f), dense(check_like(grad_h, f)), _start(h0, f), dense(check_like(h, f))
+    KERNELS.run("backward", *inputs, grad_f, grad_z, grad_h0, _totals(f), reverse)
+    return grad_f, grad_z, grad_h0 if f.shape[2] else grad_h0.zero_()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
-from opbook.ops._native import empty_like
+from opbook.ops._tensors import empty_like
 from opbook.ops.ncrelu import passes, reference
 
 
@@ -19,7 +19,7 @@ def ncrelu(x: Tensor) -> Tensor:
     >>> ncrelu(torch.tensor([[2.0, -3.0]]))
     tensor([[ 2.,  0.,  0., -3.]])
     """
-    _checks.floating_tensor("x", x, least_rank=2)
+    _checks.floating_tensor("x", x, min_rank=2)
     backend = current_backend()
     y: Tensor = reference.ncrelu(x) if backend == "reference" else _FORWARD(x, backend)
     return y

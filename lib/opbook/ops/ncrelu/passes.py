@@ -2,34 +2,30 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from opbook.ops._native import NativeKernels, empty_like, fitted, layout_of
+from opbook.ops._native import Kernels
+from opbook.ops._tensors import as_image, check_like, empty_image, empty_like, turned_like
 
-KERNELS = NativeKernels(Path(__file__).parent)
-
-
-def _run(entry: str, *tensors: Tensor) -> None:
-    # Outputs of a higher rank are contiguous, so only an input can be copied.
-    KERNELS.run(entry, tensors[0].device, [t.flatten(3) if t.dim() > 4 else t for t in tensors])
+KERNELS = Kernels(Path(__file__).parent, ["forward", "backward"])
 
 
 def _doubled(x: Tensor) -> tuple[int, ...]:
-    return x.shape[0], 2 * x.shape[1], *x.shape[2:]
+    batch, channels, *rest = x.shape
+    return batch, 2 * channels, *rest
 
 
 def allocate_forward(x: Tensor) -> Tensor:
-    return torch.empty(_doubled(x), dtype=x.dtype, device=x.device, memory_format=layout_of(x))
+    return empty_image(x, _doubled(x))
 
 
 def forward(x: Tensor) -> Tensor:
     y = allocate_forward(x)
-    _run("forward", x, *y.tensor_split(2, 1))
+    KERNELS.run("forward", as_image(x), as_image(y))
     return y
 
 
 def backward(grad_y: Tensor, x: Tensor) -> Tensor:
-    grad_x = empty_like(x)
-    _run("backward", x, *fitted(grad_y, x, _doubled(x)).tensor_split(2, 1), grad_x)
+    grad_x, grad_y = empty_like(x), turned_like(check_like(grad_y, x, _doubled(x)), x)
+    KERNELS.run("backward", as_image(x), as_image(grad_y), as_image(grad_x))
     return grad_x

@@ -4,7 +4,7 @@ Backward keeps only the inputs and the statistics. What the convolution read is 
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, cast
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
-from opbook.ops.batch_norm import check_parameters, parameter_gradients, wanted_dtypes
+from opbook.ops.batch_norm import MEASURE, check_parameters, parameter_gradients, wanted_dtypes
 from opbook.ops.norm_relu_conv import passes, reference
 from opbook.ops.norm_relu_conv.scratch import Scratch
 
@@ -41,10 +41,12 @@ def norm_relu_conv(
     statistics: Tensor | None = None,
     eps: float = 1e-5,
     scratch: Scratch | None = None,
+    measured: list[Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output and the statistics, as `batch_norm` does. `inputs` come from `images`.
 
-    `filters` is (out, in, kh, kw) with odd sizes, and the image keeps its size.
+    `filters` is (out, in, kh, kw) with odd sizes, and the image keeps its size. `measured` has
+    the statistics of the first few inputs, from earlier steps, and gets those of the others.
     """
     first, channels = inputs[0], sum(x.shape[1] for x in inputs)
     dtype = reduce(torch.promote_types, [x.dtype for x in inputs])
@@ -71,17 +73,23 @@ def norm_relu_conv(
     if (backend := current_backend()) == "reference":
         return reference.norm_relu_conv(inputs, weight, bias, filters, statistics, eps)
     number = scratch.number if scratch else 0
-    y, measured = _FORWARD(inputs, weight, bias, filters, statistics, eps, number, backend)
-    return y, measured if statistics is None else statistics
+    if statistics is None and measured is not None:
+        measured += [MEASURE(x.detach(), backend) for x in inputs[len(measured) :]]
+        used = torch.cat(measured, dim=1)
+        return _ON_MEASURED(inputs, weight, bias, filters, used, eps, number, backend)[0], used
+    y, used = _FORWARD(inputs, weight, bias, filters, statistics, eps, number, backend)
+    return y, used if statistics is None else statistics
 
 
-def _save_for_backward(ctx: Any, arguments: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _save_for_backward(
+    ctx: Any, arguments: tuple[Any, ...], output: tuple[Tensor, Tensor], is_measured: bool = False
+) -> None:
     inputs, weight, bias, filters, given, eps, scratch, backend = arguments
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(weight, bias, filters, output[1] if given is None else given, *inputs)
     ctx.dtypes = wanted_dtypes(weight, bias)
     ctx.wanted = [any(ctx.dtypes), *(tensor.requires_grad for tensor in (filters, *inputs))]
-    ctx.options = (eps, scratch, given is None, ctx.wanted, backend)
+    ctx.options = (eps, scratch, given is None or is_measured, ctx.wanted, backend)
 
 
 def _differentiate(ctx: Any, grad_y: Tensor, _: Tensor) -> tuple[Any, ...]:
@@ -93,13 +101,17 @@ def _differentiate(ctx: Any, grad_y: Tensor, _: Tensor) -> tuple[Any, ...]:
     return grad_inputs, *parameter_gradients(sums, *ctx.dtypes), grad_filters, *[None] * 4
 
 
-_FORWARD = _registry.define(
-    "norm_relu_conv(Tensor[] inputs, Tensor? weight, Tensor? bias, Tensor filters,"
-    " Tensor? statistics, float eps, int scratch, str backend) -> (Tensor, Tensor)",
-    run=passes.forward,
-    fake=passes.allocate_forward,
-    batched=_registry.one_by_one,
-    autograd=(_save_for_backward, _differentiate),
+# Given statistics are constants for the first. For the second they are those of the inputs.
+_FORWARD, _ON_MEASURED = (
+    _registry.define(
+        f"{name}(Tensor[] inputs, Tensor? weight, Tensor? bias, Tensor filters,"
+        " Tensor? statistics, float eps, int scratch, str backend) -> (Tensor, Tensor)",
+        run=passes.forward,
+        fake=passes.allocate_forward,
+        batched=_registry.one_by_one,
+        autograd=(partial(_save_for_backward, is_measured=is_measured), _differentiate),
+    )
+    for name, is_measured in (("norm_relu_conv", False), ("norm_relu_conv_measured", True))
 )
 _BACKWARD = _registry.define(
     "norm_relu_conv_backward(Tensor grad_y, Tensor[] inputs, Tensor? weight, Tensor? bias,"

@@ -1,4 +1,7 @@
-"""Forward and backward. Batch norm's kernels write each input into its channels of the scratch."""
+"""Forward and backward. Batch norm's kernels write each input into its channels of the scratch.
+
+On a GPU that would be a launch for each, so there the inputs are first joined for a moment.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opbook.ops._native import empty_like, fitted, layout_of
+from opbook.ops._tensors import check_like, empty_like, layout_of, runs_cuda
 from opbook.ops.batch_norm.passes import new_table, run_stages
 from opbook.ops.norm_relu_conv.scratch import Scratch
 
@@ -21,6 +24,10 @@ def _split(inputs: Sequence[Tensor], tensor: Tensor | None) -> Sequence[Any]:
     if tensor.shape[axis] != sum(widths):
         raise ValueError(f"expected {sum(widths)} channels, but got shape {tuple(tensor.shape)}")
     return tensor.split_with_sizes(widths, axis)
+
+
+def _pieces(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    return [torch.cat(list(inputs), dim=1)] if len(inputs) > 1 and runs_cuda(inputs[0]) else inputs
 
 
 def _padding(filters: Tensor) -> list[int]:
@@ -41,7 +48,7 @@ def _activated(
     """Yield the inputs joined, normalized and through the ReLU. It is gone when the block ends."""
     first = inputs[0]
     if first.dtype == torch.float64:  # which autocast leaves alone
-        fitted(filters, first, filters.shape)
+        check_like(filters, first, filters.shape)
     shape = (first.shape[0], filters.shape[1], *first.shape[2:])
     if first.is_cuda and torch.cuda.is_current_stream_capturing():
         scratch = 0  # a CUDA graph would keep the address after the memory has been freed
@@ -91,8 +98,9 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     measured = new_table(inputs[0], filters.shape[1] if statistics is None else 0)
     used = measured if statistics is None else statistics
+    options = eps, scratch, statistics is None
     with (
-        _activated(inputs, weight, bias, filters, used, eps, scratch, statistics is None) as image,
+        _activated(_pieces(inputs), weight, bias, filters, used, *options) as image,
         torch.autocast(image.device.type, enabled=False),
     ):
         y = F.conv2d(image, filters, padding=_padding(filters))
@@ -132,10 +140,11 @@ def backward(
     wanted: Sequence[bool],
 ) -> list[Tensor]:
     for_sums, for_filters, *for_inputs = wanted
-    fitted(grad_y, filters, (len(inputs[0]), len(filters), *inputs[0].shape[2:]))
+    check_like(grad_y, filters, (len(inputs[0]), len(filters), *inputs[0].shape[2:]))
+    pieces = _pieces(inputs)
     # Later layers have written over the scratch. The saved statistics bring it back, and the
     # running ones are not touched.
-    with _activated(inputs, weight, bias, filters, statistics, eps, scratch, False) as image:
+    with _activated(pieces, weight, bias, filters, statistics, eps, scratch, False) as image:
         geometry = ([1, 1], _padding(filters), [1, 1], False, [0, 0], 1)
         mask = [for_sums or any(for_inputs), for_filters, False]
         grad_image, grad_filters, _ = torch.ops.aten.convolution_backward(
@@ -147,9 +156,10 @@ def backward(
         sums if for_sums else sums.new_empty(0),
         empty_like(filters).copy_(grad_filters) if for_filters else filters.new_empty(0),
     ]
-    parts = (_split(inputs, tensor) for tensor in (weight, bias, statistics, sums, grad_image))
+    gradients: list[Any] = []
+    parts = (_split(pieces, tensor) for tensor in (weight, bias, statistics, sums, grad_image))
     for x, for_x, own_weight, own_bias, own_statistics, own_sums, grad in zip(
-        inputs, for_inputs, *parts, strict=True
+        pieces, for_inputs if pieces is inputs else [any(for_inputs)], *parts, strict=True
     ):
         dtype = torch.promote_types(x.dtype, filters.dtype)
         grad_x = empty_like(x, dtype) if for_x else None
@@ -167,5 +177,12 @@ def backward(
                 sums=own_sums,
                 is_training=is_training,
             )
-        results.append(x.new_empty(0) if grad_x is None else grad_x.to(x.dtype))
+        gradients.append(grad_x)
+    if pieces is not inputs:
+        gradients = list(_split(inputs, gradients[0]))
+    for x, for_x, grad_x in zip(inputs, for_inputs, gradients, strict=True):
+        is_final = for_x and pieces is inputs and grad_x.dtype == x.dtype
+        results.append(
+            grad_x if is_final else empty_like(x).copy_(grad_x) if for_x else x.new_empty(0)
+        )
     return results

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
+from opbook._torch_private import pytree
 from opbook.device.weightless import tensors_in
 from opbook.sim.audits import unawaited_work
 from opbook.sim.faults import KernelFault

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from opbook._torch_private import pytree
 from opbook.device.weightless import NeedsValues, Weightless, tensors_in
 from opbook.verification.answers.modules import on_device
 from opbook.verification.answers.problems import Problem
@@ -177,4 +178,4 @@ class Scales:
 
 
 def _numbers_in(arguments: object) -> str:
-    return repr(torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.size, arguments))
+    return repr(pytree.tree_map_only(torch.Tensor, torch.Tensor.size, arguments))

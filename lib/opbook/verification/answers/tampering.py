@@ -5,6 +5,8 @@ import re
 import torch
 from torch import nn
 
+from opbook._torch_private import TensorBase
+
 #: torch's compiler wraps a few functions when it is first imported.
 _TORCHS_COMPILER = re.compile(r"/torch/_(dynamo/|compile\.py)")
 
@@ -18,7 +20,7 @@ def torchs_functions() -> dict[str, object]:
     }
     homes |= {f"torch.nn.{n}": each for n, each in vars(nn).items() if isinstance(each, type)}
     # What Tensor inherits from C is replaced by a new entry, so its own entries are not enough.
-    inherited = {f"torch.Tensor.{name}": each for name, each in vars(torch._C.TensorBase).items()}
+    inherited = {f"torch.Tensor.{name}": each for name, each in vars(TensorBase).items()}
     own = {f"{path}.{n}": each for path, home in homes.items() for n, each in vars(home).items()}
     return {name: each for name, each in (inherited | own).items() if callable(each)}
 

@@ -1,4 +1,4 @@
-// Appended to a `load_cpp` or `load_cuda` source. For each function it exports two C functions: one
+// Appended to a cell's source, or an operator's. For each function it exports two C functions: one
 // describes the types, and one makes the call and keeps a C++ exception from reaching Python.
 #pragma once
 #pragma GCC system_header  // so that no fault is given a line in here
@@ -9,6 +9,14 @@
 #include <type_traits>
 #include <utility>
 
+namespace opbook {  // what the operators' functions take besides numbers and pointers
+template <class T>
+struct View;
+struct Half;
+struct BFloat16;
+struct NoStream;
+}  // namespace opbook
+
 namespace opbook::exports {
 
 // One letter for a kind of value. With a size in bytes it names a type: "f4" is float.
@@ -18,6 +26,9 @@ constexpr char kind() {
   if (std::is_same_v<T, bool>) return 'b';
   if (std::is_same_v<T, float> || std::is_same_v<T, double>) return 'f';
   if (std::is_integral_v<T>) return std::is_signed_v<T> ? 'i' : 'u';
+  if (std::is_same_v<T, Half>) return 'h';
+  if (std::is_same_v<T, BFloat16>) return 'g';
+  if (std::is_same_v<T, NoStream>) return 's';
 #ifdef __CUDACC__
   if (std::is_same_v<T, std::remove_pointer_t<cudaStream_t>>) return 's';
 #endif
@@ -62,9 +73,38 @@ OPBOOK_ELEMENT(__half2)
 OPBOOK_ELEMENT(__nv_bfloat162)
 #endif
 
-// Writes three characters: passing ('v'alue, 'r'ead pointer or 'w'rite pointer), kind and size.
+// A struct of nothing but `int64_t` may say so, with `static constexpr int kOpbookIntegers`.
+template <class T>
+constexpr bool is_integers = requires { T::kOpbookIntegers; };
+
+template <class T>
+struct Viewed {
+  using Pointer = void;
+};
+template <class T>
+struct Viewed<View<T>> {
+  using Pointer = T*;
+};
+template <class T>
+constexpr bool is_view = !std::is_void_v<typename Viewed<T>::Pointer>;
+
+// Writes three characters: passing, kind and size. Passing is by 'v'alue, 'r'ead pointer, 'w'rite
+// pointer or 's'trided view. For a struct of integers it is 'n', and the size is their number.
+template <class T>
+  requires is_integers<T>
+char* describe_type(char* text) {
+  static_assert(sizeof(T) == T::kOpbookIntegers * sizeof(int64_t) && T::kOpbookIntegers < 10);
+  text[0] = 'n', text[1] = 'i', text[2] = '0' + T::kOpbookIntegers;
+  return text + 3;
+}
+
 template <class T>
 char* describe_type(char* text) {
+  if constexpr (is_view<T>) {
+    describe_type<typename Viewed<T>::Pointer>(text);
+    text[0] = 's';
+    return text + 3;
+  }
   using Target = std::remove_pointer_t<T>;
   using Bare = std::remove_cv_t<Target>;
   using Value = std::conditional_t<std::is_pointer_v<T>, typename Element<Bare>::Type, Bare>;
@@ -79,7 +119,16 @@ char* describe_type(char* text) {
 }
 
 template <class T>
-constexpr bool is_passable = kind<std::remove_cv_t<T>>() != '?' || std::is_pointer_v<T>;
+constexpr bool is_passable =
+    kind<std::remove_cv_t<T>>() != '?' || std::is_pointer_v<T> || is_view<T> || is_integers<T>;
+
+// Python packs the arguments one after another, each in whole words of 64 bits.
+template <std::size_t index, class Wanted, class... Parameters>
+Wanted argument(const uint64_t* words) {
+  constexpr std::size_t sizes[] = {sizeof(Parameters)...};
+  for (std::size_t before = 0; before < index; ++before) words += (sizes[before] + 7) / 8;
+  return *reinterpret_cast<const Wanted*>(words);
+}
 
 template <class Result, class... Parameters>
 const char* describe(Result (*)(Parameters...)) {
@@ -97,20 +146,20 @@ inline const char* unchecked_error() {
   return nullptr;
 }
 
-// `slots` points at the result and then at each argument. Returns an exception's text, or null.
+// `words` has room for the result, and then the arguments. Returns an exception's text, or null.
 template <class Result, class... Parameters>
-const char* call(Result (*function)(Parameters...), void** slots) {
+const char* call(Result (*function)(Parameters...), uint64_t* words) {
   static thread_local char message[1024];
   const char* failure = nullptr;
   if constexpr (is_passable<Result> && (is_passable<Parameters> && ...)) {
     auto invoke = [&]<std::size_t... index>(std::index_sequence<index...>) {
-      return function(*static_cast<Parameters*>(slots[index + 1])...);
+      return function(argument<index, Parameters, Parameters...>(words + 1)...);
     };
     try {
       if constexpr (std::is_void_v<Result>) {
         invoke(std::index_sequence_for<Parameters...>{});
       } else {
-        *static_cast<std::remove_cv_t<Result>*>(slots[0]) =
+        *reinterpret_cast<std::remove_cv_t<Result>*>(words) =
             invoke(std::index_sequence_for<Parameters...>{});
       }
     } catch (const std::exception& error) {
@@ -130,23 +179,24 @@ const char* call(Result (*function)(Parameters...), void** slots) {
 
 #ifdef __CUDACC__
 template <class... Parameters, std::size_t... index>
-void launch_with(void (*kernel)(Parameters...), void** slots, std::index_sequence<index...>) {
-  const auto* shape = static_cast<const uint64_t*>(slots[0]);
+void launch_with(void (*kernel)(Parameters...), const uint64_t* shape,
+                 std::index_sequence<index...>) {
   const dim3 grid(shape[0], shape[1], shape[2]), block(shape[3], shape[4], shape[5]);
   const auto stream = reinterpret_cast<cudaStream_t>(shape[7]);
 #ifdef OPBOOK_SIMULATED
   sim::launch(kernel, sim::Config(grid, block, shape[6], stream),
-              *static_cast<Parameters*>(slots[index + 1])...);
+              argument<index, Parameters, Parameters...>(shape + 8)...);
 #else
-  kernel<<<grid, block, shape[6], stream>>>(*static_cast<Parameters*>(slots[index + 1])...);
+  kernel<<<grid, block, shape[6], stream>>>(
+      argument<index, Parameters, Parameters...>(shape + 8)...);
 #endif
 }
 
-// `slots` points at the grid, block, shared bytes and stream, and then at each argument.
+// `words` has the grid, block, shared bytes and stream, and then the arguments.
 template <class... Parameters>
-const char* launch(void (*kernel)(Parameters...), void** slots) {
+const char* launch(void (*kernel)(Parameters...), uint64_t* words) {
   if constexpr ((is_passable<Parameters> && ...)) {
-    launch_with(kernel, slots, std::index_sequence_for<Parameters...>{});
+    launch_with(kernel, words, std::index_sequence_for<Parameters...>{});
   }
   return unchecked_error();
 }
@@ -158,10 +208,11 @@ inline const char* call(...) { return nullptr; }
 
 }  // namespace opbook::exports
 
-#define OPBOOK_EXPORT(name, how, function)                                                         \
-  extern "C" __attribute__((visibility("default"))) const char* opbook_describe_##name() {         \
-    return opbook::exports::describe(&::function);                                                 \
-  }                                                                                                \
-  extern "C" __attribute__((visibility("default"))) const char* opbook_call_##name(void** slots) { \
-    return opbook::exports::how(&::function, slots);                                               \
+#define OPBOOK_EXPORT(name, how, function)                                                 \
+  extern "C" __attribute__((visibility("default"))) const char* opbook_describe_##name() { \
+    return opbook::exports::describe(&::function);                                         \
+  }                                                                                        \
+  extern "C" __attribute__((visibility("default"))) const char* opbook_call_##name(        \
+      uint64_t* words) {                                                                   \
+    return opbook::exports::how(&::function, words);                                       \
   }

@@ -1,8 +1,7 @@
-// What an operator's `cpu.cpp` includes: rows, threads, entry points, and the last step of a sum.
+// What an operator's `cpu.cpp` includes: rows, threads, and the last step of a sum.
 #pragma once
 
 #include "line.h"
-#include "pass.h"
 #include "threads.h"
 
 namespace opbook {
@@ -13,7 +12,7 @@ inline int64_t grain_for(int64_t elements) { return ceil_div(32768, elements > 0
 // A long sum is cut into pieces that do not depend on the number of threads. This adds the first
 // `count` rows of `partials` in order, so that runs repeat bit for bit.
 template <class Format>
-void sum_partials(const Tensor& partials, int64_t count, const Tensor& sums, void* /* stream */) {
+void sum_partials(const Tensor& partials, int64_t count, const Tensor& sums) {
   using V = VectorFor<Format>;
   using Row = Line<PlainFormat<RealOf<Format>>>;
   const int64_t vectors = ceil_div(sums.size[3], kLanes<V>);

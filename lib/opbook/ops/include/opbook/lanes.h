@@ -107,7 +107,7 @@ class Lanes {
   void place(const Tensor& tensor, int64_t count, int lean, const Offset& offset_of) {
     tensor_ = &tensor, count_ = count, lean_ = lean, interleaved_ = shared_ = true;
     for (int lane = 0; lane < kWidth; ++lane) {
-      offset_[lane] = tensor.data ? offset_of(least(lane, count - 1)) : 0;
+      offset_[lane] = tensor.data ? offset_of(min(lane, count - 1)) : 0;
       interleaved_ &= offset_[lane] == offset_[0] + lane;
       shared_ &= offset_[lane] == offset_[0];
     }
@@ -123,15 +123,15 @@ class Lanes {
   // Leaning lanes stick out of the plane at the ends of their rows.
   bool is_ragged(Patch patch) const {
     const int64_t reach = lean_ * (count_ - 1);
-    return patch.column + least(reach, 0) < 0 ||
-           patch.column + patch.columns - least(-reach, 0) > tensor_->size[3];
+    return patch.column + min(reach, 0) < 0 ||
+           patch.column + patch.columns - min(-reach, 0) > tensor_->size[3];
   }
 
   template <class Format, class Body>
   void for_each_inside(Patch patch, const Body& body) const {
     for (int lane = 0; lane < count_; ++lane) {
       const int64_t first = patch.column + lean_ * lane;
-      for (int64_t cell = -least(first, 0); cell < least(patch.columns, tensor_->size[3] - first);
+      for (int64_t cell = -min(first, 0); cell < min(patch.columns, tensor_->size[3] - first);
            ++cell) {
         const int64_t offset = offset_[lane] + (patch.column + cell) * tensor_->stride[3];
         body(static_cast<typename Format::Bits*>(tensor_->data) + offset, cell, lane);

@@ -110,7 +110,7 @@ class Line {
       return store<Format>(data_ - start - (kWidth - 1), rearrange<mirrored>(values));
     if (known == 1 || (step_ == 1 && start + kWidth <= length_))
       return store<Format>(data_ + start, values);
-    scatter(data_ + start * step_, step_, least(length_ - start, kWidth), values);
+    scatter(data_ + start * step_, step_, min(length_ - start, kWidth), values);
   }
 
   // The whole row, to or from dense memory.
@@ -170,8 +170,8 @@ class Line {
     }
     Bits loose[kWidth] = {};
     const V numbers = lane_numbers<V>();
-    const int first = start < 0 ? least(-start, kWidth) : 0;
-    const int end = length < start ? 0 : least(length - start, kWidth);
+    const int first = start < 0 ? min(-start, kWidth) : 0;
+    const int end = length < start ? 0 : min(length - start, kWidth);
     for (int lane = first; lane < end; ++lane) loose[lane] = data[(start + lane) * step];
     const auto is_inside = (numbers >= splat<V>(first)) & (numbers < splat<V>(end));
     return is_inside ? load<Format, V>(loose) : splat<V>(fill);

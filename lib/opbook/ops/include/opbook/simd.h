@@ -148,9 +148,6 @@ struct PlainFormat {
   }
 };
 
-using Float32Format = PlainFormat<float>;
-using Float64Format = PlainFormat<double>;
-
 // By way of int32, since compilers go between bytes and floats lane by lane.
 struct ByteFormat {
   using Bits = uint8_t;
@@ -224,6 +221,11 @@ struct Float16Format {
     return convert<uint16_t>(result | ((words >> 16) & 0x8000));
   }
 };
+
+template <class T>
+using FormatOf = std::conditional_t<
+    std::is_same_v<T, Half>, Float16Format,
+    std::conditional_t<std::is_same_v<T, BFloat16>, BFloat16Format, PlainFormat<T>>>;
 
 template <class Body>
 void with_format(Dtype dtype, const Body& body) {

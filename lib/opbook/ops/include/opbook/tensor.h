@@ -1,26 +1,26 @@
-// What a kernel knows of a tensor, and how it reports a failure. No torch header is needed, so the
-// same text suits the host compiler and nvcc, and builds in seconds.
+// A tensor as the CPU's kernels see it. Its dtype is a value, so that one loop can take several.
 #pragma once
 
-#include <cstdint>
-#include <cstdio>
-#include <exception>
-#include <type_traits>
-
-// For code that serves both a CPU and a GPU.
-#ifdef __CUDACC__
-#define OPBOOK_INLINE __host__ __device__ __forceinline__
-#else
-#define OPBOOK_INLINE inline __attribute__((always_inline))
-#endif
-
-// An entry point, which `_native.py` calls. It returns null, or a message for Python to raise.
-#define OPBOOK_ENTRY extern "C" __attribute__((visibility("default"))) const char*
+#include "common.h"
 
 namespace opbook {
 
-// In the order of `_DTYPES` in `_native.py`.
-enum class Dtype : int64_t { float32, float64, float16, bfloat16, uint8 };
+// Not every compiler has these types, and `simd.h` converts whole vectors of them.
+struct Half {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+enum class Dtype { float32, float64, float16, bfloat16, uint8 };
+
+template <class T>
+constexpr Dtype kDtype = std::is_same_v<T, float>    ? Dtype::float32
+                         : std::is_same_v<T, double> ? Dtype::float64
+                         : std::is_same_v<T, Half>   ? Dtype::float16
+                         : sizeof(T) == 2            ? Dtype::bfloat16
+                                                     : Dtype::uint8;
 
 OPBOOK_INLINE int64_t size_of(Dtype dtype) {
   if (dtype == Dtype::float32) return 4;
@@ -28,12 +28,11 @@ OPBOOK_INLINE int64_t size_of(Dtype dtype) {
   return dtype == Dtype::uint8 ? 1 : 2;
 }
 
-// The type to compute in, for a format of `simd.h` or `device.h`.
+// The type to compute in, for a format of `simd.h`.
 template <class Format>
-using RealOf = std::conditional_t<sizeof(typename Format::Bits) == 8, double, float>;
+using RealOf = acc_t<typename Format::Bits>;
 
-OPBOOK_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-OPBOOK_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+OPBOOK_INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 struct Position {
   int64_t index[4];
@@ -50,14 +49,21 @@ OPBOOK_INLINE Position position_of(int64_t element, const int64_t* size) {
   return at;
 }
 
-// Four dimensions, with strides in elements. `data` is null where Python passed None.
 struct Tensor {
-  void* data;
-  Dtype dtype;
-  int64_t size[4];
-  int64_t stride[4];
+  void* data = nullptr;
+  Dtype dtype = Dtype::float32;
+  int64_t size[4] = {}, stride[4] = {};
 
-  OPBOOK_INLINE int64_t elements() const { return size[0] * size[1] * size[2] * size[3]; }
+  Tensor() = default;
+  template <class T>
+  Tensor(View<T> view)
+      : data(const_cast<std::remove_const_t<T>*>(view.data)),
+        dtype(kDtype<std::remove_const_t<T>>) {
+    for (int axis = 0; axis < 4; ++axis)
+      size[axis] = view.size[axis], stride[axis] = view.stride[axis];
+  }
+
+  OPBOOK_INLINE int64_t numel() const { return size[0] * size[1] * size[2] * size[3]; }
 
   OPBOOK_INLINE int64_t offset(const Position& at) const {
     return at.index[0] * stride[0] + at.index[1] * stride[1] + at.index[2] * stride[2] +
@@ -85,24 +91,5 @@ struct Tensor {
     stride[axis] = -stride[axis];
   }
 };
-
-struct Failure : std::exception {
-  const char* text;
-  explicit Failure(const char* text) : text(text) {}
-  const char* what() const noexcept override { return text; }
-};
-
-// An exception that crossed into Python would end the process, so every entry point goes via this.
-template <class Body>
-const char* report_failure(const Body& body) {
-  static thread_local char message[256];
-  try {
-    body();
-    return nullptr;
-  } catch (const std::exception& error) {
-    std::snprintf(message, sizeof message, "%s", error.what());
-    return message;
-  }
-}
 
 }  // namespace opbook

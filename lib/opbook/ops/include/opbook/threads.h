@@ -21,7 +21,7 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
   };
   // torch drops an exception's text on the way out. Bodies throw only when an allocation fails.
   if (torch_parallel_for(0, count, grain, call, const_cast<Body*>(&body)) != 0) {
-    throw Failure("out of memory in a worker thread");
+    throw std::runtime_error("out of memory in a worker thread");
   }
 }
 
