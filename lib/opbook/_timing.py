@@ -4,6 +4,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 
@@ -14,10 +15,10 @@ def _on_cpu(function: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def _on_gpu(function: Callable[[], object]) -> float:
+def _on_gpu(function: Callable[[], object], queued_bytes: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     # Work that is already queued hides Python's time, and this work also empties the GPU's cache.
-    torch.empty(2**31, dtype=torch.uint8, device="cuda").zero_()
+    torch.empty(queued_bytes, dtype=torch.uint8, device="cuda").zero_()
     start.record()
     function()
     end.record()
@@ -27,14 +28,17 @@ def _on_gpu(function: Callable[[], object]) -> float:
 
 
 def median_times(
-    functions: Mapping[str, Callable[[], object]], device: torch.device, rounds: int
+    functions: Mapping[str, Callable[[], object]],
+    device: torch.device,
+    rounds: int,
+    queued_bytes: int = 2**31,
 ) -> dict[str, float]:
     """Return each function's median seconds.
 
     Every round runs them all in a new order, so that a busy moment, a warm cache or the state of
     the allocator favours none of them.
     """
-    clock = _on_gpu if device.type == "cuda" else _on_cpu
+    clock = partial(_on_gpu, queued_bytes=queued_bytes) if device.type == "cuda" else _on_cpu
     order, shuffler = list(functions), random.Random(0)
     times: dict[str, list[float]] = {name: [] for name in order}
     for _ in range(1 + rounds):

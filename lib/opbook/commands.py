@@ -10,7 +10,6 @@ from opbook import bench, doctor
 from opbook.course.edition import write_course
 from opbook.course.exercises import show_exercise
 from opbook.course.notebooks import choose
-from opbook.device import is_simulated
 from opbook.verification.answers import command as check
 
 
@@ -21,9 +20,7 @@ def _bench(options: argparse.Namespace, parser: argparse.ArgumentParser) -> bool
         parser.error(f"--threads must be at least 1, but got {options.threads}")
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"--device cuda needs a GPU, and torch {torch.__version__} sees none")
-    if options.device == "cuda" and is_simulated():
-        parser.error("--device cuda needs a real GPU: the simulator's times say nothing about one")
-    suites = options.suites or list(bench.SUITES)
+    suites = options.suites or list(bench.ON_A_GPU if options.device == "cuda" else bench.SUITES)
     try:
         if options.out:
             options.out.mkdir(parents=True, exist_ok=True)
@@ -55,7 +52,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     command = commands.add_parser("doctor", help="say what works on this machine, and what to mend")
     command.set_defaults(run=lambda *_: doctor.run())
 
-    command = commands.add_parser("bench", help="measure speed and memory against the targets")
+    command = commands.add_parser("bench", help="measure speed and memory, and fail below a floor")
     command.add_argument("suites", nargs="*", help=f"any of {', '.join(bench.SUITES)}; default all")
     command.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     command.add_argument("--threads", type=int, default=2, help="default 2, as the targets assume")

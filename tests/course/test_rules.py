@@ -172,7 +172,7 @@ def test_an_answer_must_launch_a_kernel():
 
 
 def test_work_that_overflows_the_trace_is_refused_as_repeated(work_of, monkeypatch):
-    monkeypatch.setattr(opbook.sim.limits, "MOST_ACCESSES", 10_000)
+    monkeypatch.setattr(opbook.sim.limits, "MAX_ACCESSES", 10_000)
     with pytest.raises(AssertionError, match="repeats work"):
         work_of("rereading")
 

@@ -42,9 +42,9 @@ def test_old_headers_and_those_past_the_size_are_cleared_out(tmp_path, monkeypat
         return sorted(path.name for path in tmp_path.iterdir())
 
     assert left_of(a=3, b=1, c=40, d=2) == ["a", "b", "d"]
-    monkeypatch.setattr(precompiled, "MOST_BYTES", 25)
+    monkeypatch.setattr(precompiled, "MAX_BYTES", 25)
     assert left_of() == ["b", "d"]
-    monkeypatch.setattr(precompiled, "MOST_BYTES", 5)
+    monkeypatch.setattr(precompiled, "MAX_BYTES", 5)
     assert left_of() == ["b"]
 
 

@@ -91,7 +91,7 @@ def assert_is_cut(capfd, size):
 @pytest.mark.parametrize("build", ["checked", "cuda"])
 def test_a_call_names_the_head_of_its_endless_loop(build, name, builds, monkeypatch, capfd):
     monkeypatch.setenv("OPBOOK_MOST_STEPS", str(2**21))
-    monkeypatch.setattr("opbook.sim.limits.most_idle_seconds", lambda: 0.2)
+    monkeypatch.setattr("opbook.sim.limits.max_idle_seconds", lambda: 0.2)
     monkeypatch.setattr(_output, "CALL_BYTES", 2048)
     with pytest.raises(KernelFault, match=r"stopped after \d+\.\d s") as caught:
         call(builds[build], name)
@@ -104,7 +104,7 @@ def test_a_call_names_the_head_of_its_endless_loop(build, name, builds, monkeypa
 
 def test_checked_cpp_has_no_limit_unless_one_is_set(monkeypatch):
     monkeypatch.delenv("OPBOOK_MOST_STEPS", raising=False)
-    monkeypatch.setattr("opbook.sim.limits.most_idle_seconds", lambda: 0.1)
+    monkeypatch.setattr("opbook.sim.limits.max_idle_seconds", lambda: 0.1)
     source = """#include <ctime>
     int slow() { for (long t = clock(); clock() - t < 500000;); return 1; }"""
     assert load_cpp(source).slow() == 1
@@ -112,7 +112,7 @@ def test_checked_cpp_has_no_limit_unless_one_is_set(monkeypatch):
 
 def test_checked_cpp_that_goes_on_through_a_tensor_is_no_runaway(monkeypatch):
     monkeypatch.setenv("OPBOOK_MOST_STEPS", str(2**27))
-    monkeypatch.setattr("opbook.sim.limits.most_idle_seconds", lambda: 0.1)
+    monkeypatch.setattr("opbook.sim.limits.max_idle_seconds", lambda: 0.1)
     source = """#include <ctime>
     void slow(float* y) {
       for (int i = 39; i >= 0; y[i--] = 1) for (long t = clock(); clock() - t < 10000;);

@@ -218,7 +218,7 @@ def test_sizes_past_a_limit_are_refused_before_any_thread_runs(cuda, monkeypatch
     with opbook.trace(), pytest.raises(KernelFault, match=r"^limit: .* 1,048,576 threads"):
         cuda.scale[1025, 1024](None, X, 4)
 
-    monkeypatch.setattr(limits, "MOST_ACCESSES", 20)
+    monkeypatch.setattr(limits, "MAX_ACCESSES", 20)
     with opbook.trace() as trace, pytest.raises(KernelFault, match="at most 20 accesses"):
         for _ in range(3):
             cuda.scale[1, 1](X, torch.empty(4), 4)

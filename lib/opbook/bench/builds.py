@@ -49,4 +49,4 @@ def run(device: torch.device) -> Iterator[Result]:
             for state, target in (("cold build", cold_target), ("cached load", 0.3)):
                 seconds = float(in_new_process(code, TORCH_EXTENSIONS_DIR=cache))
                 limit = target if where == "cpu" else math.inf
-                yield Result(f"{state} of {name}", seconds, "s", limit)
+                yield Result(f"{state} of {name}", seconds, "s", limit, slack=3)

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opbook import nn, ops
-from opbook._timing import median_times
-from opbook.bench.measure import assert_agree, mover, multiplier
+from opbook.bench.measure import assert_agree, mover, multiplier, sized, timed
 
 IMAGE, SEQUENCES, MATRIX = (8, 64, 56, 56), (16, 256, 512), (4096, 1024)
 _ROUNDS = 21
@@ -53,14 +52,20 @@ class Contest:
             limits["arithmetic"] = multiplier(
                 passes * self.products * results[0].numel(), results[0].device
             )
-        times = median_times(calls | limits, results[0].device, _ROUNDS)
+        times = timed(calls | limits, results[0].device, _ROUNDS)
         times["limit"] = max(times["limit"], times.pop("arithmetic", 0))
         return times
 
     def to(self, **how: Any) -> "Contest":
-        """Give the inputs another dtype, or the first one another memory format."""
-        others = [t.to(dtype=how.get("dtype", t.dtype)) for t in self.inputs[1:]]
-        return replace(self, inputs=[self.inputs[0].to(**how), *others])
+        """Give the inputs another dtype, and those like the first another memory format."""
+        first = self.inputs[0]
+        return replace(
+            self,
+            inputs=[
+                t.to(**how) if t.shape == first.shape else t.to(how.get("dtype", t.dtype))
+                for t in self.inputs
+            ],
+        )
 
 
 def two_cummax(x: Tensor) -> Tensor:
@@ -113,7 +118,9 @@ def usual(
     shapes: Sequence[Sequence[int]] = (IMAGE, SEQUENCES, MATRIX),
 ) -> dict[str, Callable[[], Contest]]:
     """Return what makes each operator's contest, with `scale` times the usual batch."""
-    image, sequences, matrix = ((scale * first, *rest) for first, *rest in shapes)
+    image, sequences, matrix = (
+        (scale * first, *rest) for first, *rest in (sized(s, device) for s in shapes)
+    )
     (batch, channels, *size), (rows, columns) = image, matrix
     patches = (batch, channels, 3, 3, *size)
 

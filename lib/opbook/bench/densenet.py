@@ -8,12 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from opbook._timing import median_times
 from opbook.bench.measure import (
     Result,
     assert_agree,
+    is_rehearsal,
     megabytes_in_new_process,
     peak_megabytes,
+    sized,
+    timed,
 )
 from opbook.bench.plain_densenet import PlainBlock
 from opbook.nn import DenseBlock
@@ -27,6 +29,10 @@ CHANNELS, GROWTH, SIZE = 24, 12, 32
 BATCH, LAYERS, DEPTHS = 64, 16, (4, 16, 28, 40)
 
 
+def _images(batch: int, device: torch.device) -> Tensor:
+    return torch.randn(batch, CHANNELS, *sized((SIZE, SIZE), device), device=device)
+
+
 def _step(block: nn.Module, x: Tensor) -> list[Tensor]:
     y = block(x.requires_grad_())
     return [y.detach(), *torch.autograd.grad(y, [x, *block.parameters()], y.detach())]
@@ -34,7 +40,7 @@ def _step(block: nn.Module, x: Tensor) -> list[Tensor]:
 
 def _print_peaks(kind: str, depths: Sequence[int], batch: int, device: str) -> None:
     def step(layers: int, samples: int) -> float:
-        x = torch.randn(samples, CHANNELS, SIZE, SIZE, device=device)
+        x = _images(samples, torch.device(device))
         _step(BLOCKS[kind](layers, CHANNELS, GROWTH).to(device), x)
         return peak_megabytes(x.device)
 
@@ -52,36 +58,38 @@ def peak_memory(kind: str, depths: Sequence[int], batch: int, device: str = "cpu
 
 
 def run(device: torch.device) -> Iterator[Result]:
-    blocks = {kind: make(LAYERS, CHANNELS, GROWTH).to(device) for kind, make in BLOCKS.items()}
+    layers, batch, depths = (
+        (2, 2, (1, 2, 3, 4)) if is_rehearsal(device) else (LAYERS, BATCH, DEPTHS)
+    )
+    blocks = {kind: make(layers, CHANNELS, GROWTH).to(device) for kind, make in BLOCKS.items()}
     for block in blocks.values():
         block.load_state_dict(blocks["plain"].state_dict())
-    x = torch.randn(BATCH, CHANNELS, SIZE, SIZE, device=device)
+    x = _images(batch, device)
     # In float32, rounding would open some ReLU in one block and close it in the other.
     exact = [copy.deepcopy(blocks[kind]).double() for kind in ("shared scratch", "plain")]
     assert_agree(_step(exact[0], x[:2].double()), _step(exact[1], x[:2].double()))
 
-    times = median_times(
-        {kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7
-    )
+    times = timed({kind: partial(_step, block, x) for kind, block in blocks.items()}, device, 7)
     yield Result(
-        f"a dense block of {LAYERS} layers, time of a step",
+        f"a dense block of {layers} layers, time of a step",
         times["shared scratch"] / times["plain"],
         "× the plain block's",
         at_most=1,
         times=times,
     )
 
-    peaks = {kind: peak_memory(kind, [LAYERS], BATCH, str(device))[0] for kind in BLOCKS}
+    peaks = {kind: peak_memory(kind, [layers], batch, str(device))[0] for kind in BLOCKS}
     for peer, target in (("plain", 0.45), ("checkpointed", 1)):
         detail = f"{peaks['shared scratch']:.0f} MB against {peaks[peer]:.0f} MB"
         share = peaks["shared scratch"] / peaks[peer]
-        yield Result("its peak memory", share, f"× the {peer}", target, detail=detail)
+        yield Result("its peak memory", share, f"× the {peer}", target, detail=detail, slack=1)
 
-    grown = peak_memory("shared scratch", DEPTHS, BATCH, str(device))
+    grown = peak_memory("shared scratch", depths, batch, str(device))
     yield Result(
-        f"memory for layers {DEPTHS[-2] + 1} to {DEPTHS[-1]}",
+        f"memory for layers {depths[-2] + 1} to {depths[-1]}",
         (grown[-1] - grown[-2]) / (grown[1] - grown[0]),
-        f"× that for {DEPTHS[0] + 1} to {DEPTHS[1]}",
+        f"× that for {depths[0] + 1} to {depths[1]}",
         at_most=1.25,
-        detail=", ".join(f"{peak:.0f}" for peak in grown) + f" MB at {DEPTHS}",
+        slack=1,
+        detail=", ".join(f"{peak:.0f}" for peak in grown) + f" MB at {depths}",
     )

@@ -51,4 +51,5 @@ def run(device: torch.device) -> Iterator[Result]:
             "× its input's",
             1.05,
             detail=detail,
+            slack=1.1,
         )

@@ -17,9 +17,16 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
+from opbook._timing import median_times
+from opbook.device import is_simulated
+
+_TINY = (2, 4, 6, 8)
+
 
 @dataclass(frozen=True)
 class Result:
+    """`at_most` or `at_least` is the target. Only a figure past the floor fails the benchmark."""
+
     what: str
     value: float
     unit: str
@@ -28,22 +35,52 @@ class Result:
     detail: str = ""
     #: The median seconds of each contender.
     times: Mapping[str, float] = field(default_factory=dict)
+    #: How many times worse than the target the floor is. It leaves room for noise, and other CPUs.
+    slack: float = 1.5
 
     @property
     def is_met(self) -> bool:
         return self.at_least <= self.value <= self.at_most
 
+    @property
+    def floor(self) -> float:
+        return self.at_most * self.slack if self.at_most < math.inf else self.at_least / self.slack
+
+    @property
+    def clears_the_floor(self) -> bool:
+        if self.at_most < math.inf:
+            return self.value <= self.floor
+        return self.at_least == -math.inf or self.value >= self.floor
+
     def __str__(self) -> str:
         target = ""
         if self.at_most < math.inf:
-            target = f"<= {self.at_most:g}"
+            target = f"target <= {self.at_most:g}, floor {self.floor:.3g}"
         elif self.at_least > -math.inf:
-            target = f">= {self.at_least:g}"
-        verdict = "" if not target else "met" if self.is_met else "MISSED"
-        figure = f"{self.value:7.2f} {self.unit}"
+            target = f"target >= {self.at_least:g}, floor {self.floor:.3g}"
+        verdict = "" if self.clears_the_floor else "FAILED "
+        figure = "" if math.isnan(self.value) else f"{self.value:7.2f} {self.unit}"
         times = ", ".join(f"{name} {1000 * seconds:.2f}" for name, seconds in self.times.items())
         detail = self.detail or (times and f"{times} ms")
-        return f"{self.what:<52}{figure:<30}{target:<8}{verdict:<8}{detail}".rstrip()
+        return f"{self.what:<52}{figure:<30}{target:<27}{verdict}{detail}".rstrip()
+
+
+def is_rehearsal(device: torch.device) -> bool:
+    """Whether the GPU is the simulator's. The benchmark then only shows that it runs."""
+    return device.type == "cuda" and is_simulated()
+
+
+def sized(shape: Sequence[int], device: torch.device) -> tuple[int, ...]:
+    """Return the shape, or a tiny one for a rehearsal."""
+    return tuple(map(min, shape, _TINY[-len(shape) :])) if is_rehearsal(device) else tuple(shape)
+
+
+def timed(
+    functions: Mapping[str, Callable[[], object]], device: torch.device, rounds: int
+) -> dict[str, float]:
+    if is_rehearsal(device):
+        return median_times(functions, device, rounds=1, queued_bytes=1)
+    return median_times(functions, device, rounds)
 
 
 def steady_the_allocator() -> None:

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
-from opbook._timing import median_times
 from opbook.bench.contests import IMAGE, Contest, two_cummax, without_ties
-from opbook.bench.measure import Result
-from opbook.bench.operators import speedup
+from opbook.bench.measure import Result, sized, timed
+from opbook.bench.operators import against_the_limit
 from opbook.ops import DIRECTIONS, directional_pool
 from opbook.ops.directional_pool import reference
 
@@ -42,12 +41,14 @@ def _guided(x: Tensor, guide: Tensor) -> Iterator[Result]:
     for name in DIRECTIONS:
         check_a_corner(x, guide, name)
     pools = {name: partial(directional_pool, x, guide, name) for name in DIRECTIONS}
-    times = median_times({"add": lambda: x + guide, **pools}, x.device, rounds=41)
+    times = timed({"add": lambda: x + guide, **pools}, x.device, rounds=41)
     ordered = sorted(DIRECTIONS, key=times.__getitem__)
     for which, name in (("fastest", ordered[0]), ("slowest", ordered[-1])):
         what = f"{label_of(x.shape)} guided, {which} direction"
         pair = {"ours": times[name], "limit": times["add"]}
-        yield Result(what, times[name] / times["add"], "× x + guide", at_most=2, times=pair)
+        yield Result(
+            what, times[name] / times["add"], "× x + guide", at_most=2, times=pair, slack=2
+        )
 
 
 def _kept_for_backward(x: Tensor, guide: Tensor) -> Result:
@@ -63,14 +64,15 @@ def _kept_for_backward(x: Tensor, guide: Tensor) -> Result:
     for tensor in (x, guide, y):
         saved.pop(tensor.untyped_storage().data_ptr(), None)
     what = "kept for backward, beyond inputs and output"
-    return Result(what, sum(saved.values()) / x.numel(), "bytes a cell", at_most=1)
+    return Result(what, sum(saved.values()) / x.numel(), "bytes a cell", at_most=1, slack=1)
 
 
 def run(device: torch.device) -> Iterator[Result]:
     for shape in SHAPES + (GPU_SHAPES if device.type == "cuda" else []):
+        shape = sized(shape, device)
         x, guide = torch.randn(shape, device=device), torch.rand(shape, device=device)
         yield from _guided(x, guide)
         unguided = Contest(directional_pool, two_cummax, [without_ties(shape, device)], rereads=0)
-        for target, backward in ((25, False), (10, True)):
-            yield speedup(f"{label_of(shape)} unguided", unguided, target, backward)
+        for backward in (False, True):
+            yield against_the_limit(f"{label_of(shape)} unguided", unguided, backward)
     yield _kept_for_backward(x, guide)

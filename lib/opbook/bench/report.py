@@ -13,7 +13,9 @@ Results = Mapping[str, Sequence[Result]]
 
 def write_json(path: Path, machine: Mapping[str, object], results: Results) -> None:
     def plain(result: Result) -> dict[str, object]:
-        fields = asdict(result) | {"is_met": result.is_met}
+        fields = asdict(result) | {
+            name: getattr(result, name) for name in ("is_met", "floor", "clears_the_floor")
+        }
         return {
             k: None if isinstance(v, float) and not math.isfinite(v) else v
             for k, v in fields.items()
@@ -61,9 +63,7 @@ def write_chart(path: Path, title: str, results: Results) -> bool:
             zorder=3 + (who == "opbook"),
         )
     axes.axvline(1, color="black", linewidth=1)
-    axes.set_yticks(
-        range(len(rows)), [what + " (missed)" * (not r.is_met) for what, r in rows], size=8
-    )
+    axes.set_yticks(range(len(rows)), [what for what, _ in rows], size=8)
     axes.set_ylim(len(rows) - 0.3, -0.7)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")

@@ -1,53 +1,84 @@
-"""What can be known of the CUDA kernels without a GPU: memory traffic, and registers."""
+"""What can be known of the CUDA kernels without a GPU: the profile's counts, and registers."""
 
 import importlib
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
 
 import opbook
-from opbook.bench.contests import Contest, usual
+from opbook.bench.contests import Contest, depthwise, usual
 from opbook.bench.measure import Result
-from opbook.sim.tracing import Launch
+from opbook.sim.profiling import KernelProfile
 from opbook.toolchain.tools import find_nvcc
 
-# The usual planes and rows, and as few of them as a trace can hold.
-_SHAPES = [(1, 4, 56, 56), (1, 16, 512), (64, 512)]
-_SECTOR = 32
+# The usual planes and rows, and few enough of them to simulate.
+_SHAPES = [(1, 32, 56, 56), (1, 16, 512), (128, 512)]
+_DTYPES = {"float32": torch.float32, "float16": torch.float16}
 _CAPABILITIES = (75, 90)
 
 
-def fewest_sectors(launch: Launch) -> int:
-    """Return what the launch would cost if it read and wrote each of its sectors only once."""
-    count = 0
-    for name, array in launch.arrays.items():
-        for kind in ("read", "write") if array.space == "global" else ():
-            addresses = launch.accesses.where(name, kind)._columns["address"]
-            count += len((addresses // _SECTOR).unique())
-    return count
-
-
-def counts(name: str, contest: Contest) -> Iterator[Result]:
-    step = contest.call(contest.ours, True)
-    with opbook.backend("sim"), opbook.trace() as trace:
+def kernels_of(step: Callable[[], object], registers: bool = False) -> list[KernelProfile]:
+    with opbook.backend("sim"), opbook.profile(registers) as profile:
         step()
-    sectors = sum(launch.sectors for launch in trace.launches)
-    fewest = sum(map(fewest_sectors, trace.launches))
-    detail = f"{sectors} against {fewest}, in {len(trace.launches)} launches"
-    yield Result(
-        f"{name}, with backward: sectors", sectors / fewest, "× the fewest", 1.25, detail=detail
+    return profile.kernels
+
+
+def contests(shapes: Sequence[Sequence[int]] = _SHAPES) -> dict[str, Callable[[], Contest]]:
+    cpu, image = torch.device("cpu"), shapes[0]
+
+    def guided(mode: str) -> Contest:
+        pool = partial(opbook.ops.directional_pool, mode=mode)
+        return Contest(pool, torch.add, [torch.rand(*image), torch.rand(*image)])
+
+    return {
+        **{f"guided {mode} pooling": partial(guided, mode) for mode in ("max", "mean", "select")},
+        **usual(cpu, shapes=shapes),
+        "conv2d_depthwise, stride 2": partial(depthwise, image, cpu, stride=2),
+        "conv2d_depthwise, 7×7": partial(depthwise, image, cpu, kernel=7),
+    }
+
+
+def counts(name: str, contest: Contest, registers: bool = False) -> Iterator[Result]:
+    """Yield the sectors of forward and backward, in each dtype and layout."""
+    layouts = {"": torch.contiguous_format, ", channels-last": torch.channels_last}
+    for label, layout in list(layouts.items())[: 2 if contest.inputs[0].dim() == 4 else 1]:
+        for dtype_name, dtype in _DTYPES.items():
+            case = contest.to(dtype=dtype, memory_format=layout)
+            kernels = kernels_of(case.call(case.ours, True), registers)
+            sectors, fewest, moved, requests = (
+                sum(getattr(kernel, count) for kernel in kernels)
+                for count in ("sectors", "fewest_sectors", "bytes", "requests")
+            )
+            busy = [kernel for kernel in kernels if 20 * kernel.sectors > sectors]
+            occupancy = min(kernel.occupancy for kernel in busy)
+            detail = f"{moved / requests:.0f} bytes a request, {occupancy:.0%} occupancy"
+            what = f"{name}, {dtype_name}{label}"
+            yield Result(
+                what, sectors / fewest, "× the fewest sectors", 1.1, detail=detail, slack=1
+            )
+
+
+def _blocks(what: str, step: Callable[[], object]) -> Result:
+    blocks = max(math.prod(kernel.grid) for kernel in kernels_of(step))
+    return Result(
+        what, blocks, "blocks", at_least=40, detail="a T4 has 40 multiprocessors", slack=1
     )
-    yield Result(
-        "  its bank conflicts", sum(launch.bank_conflicts for launch in trace.launches), "", 0
-    )
+
+
+def _launches() -> Result:
+    block = opbook.nn.DenseBlock(16, 24, 12)
+    count = sum(kernel.launches for kernel in kernels_of(lambda: block(torch.randn(2, 24, 4, 4))))
+    return Result("a dense block of 16 layers, forward", count, "launches", 227, slack=1)
 
 
 def _spills(source: Path) -> Result:
     kernels = importlib.import_module(f"opbook.ops.{source.parent.name}.passes").KERNELS
-    report = kernels.recipe("cuda", _CAPABILITIES).resource_usage()
+    builds = kernels.cuda(list(_DTYPES.values()))
+    report = builds.build_for_gpu(lambda _, recipe: recipe.resource_usage(), _CAPABILITIES)
     spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", report)]
     registers = max(int(count) for count in re.findall(r"Used (\d+) registers", report))
     detail = f"{len(spills)} kernels for sm_75 and sm_90, with up to {registers} registers"
@@ -55,15 +86,16 @@ def _spills(source: Path) -> Result:
 
 
 def run(_: torch.device) -> Iterator[Result]:
-    cpu = torch.device("cpu")
-    guided = partial(
-        Contest, opbook.ops.directional_pool, torch.add, torch.rand(2, *_SHAPES[0]).unbind()
-    )
-    for name, make in ({"guided pooling": guided} | usual(cpu, shapes=_SHAPES)).items():
-        yield from counts(name, make())
     try:
-        find_nvcc()
+        has_nvcc = bool(find_nvcc())
     except opbook.BuildError as error:
-        print(f"Register spills are not measured: {error}")
-        return
-    yield from map(_spills, sorted(Path(opbook.ops.__file__).parent.glob("*/cuda.cu")))
+        print(f"Registers are not measured, so occupancy is an upper bound: {error}")
+        has_nvcc = False
+    for name, make in contests().items():
+        yield from counts(name, make(), registers=has_nvcc)
+    wide, long = torch.rand(1, 3, 1080, 1920), torch.rand(1, 1, 10**6)
+    yield _blocks("pooling (1,3,1080,1920)", partial(opbook.ops.directional_pool, wide))
+    yield _blocks("linear_scan (1,1,1000000)", partial(opbook.ops.linear_scan, long, long))
+    yield _launches()
+    if has_nvcc:
+        yield from map(_spills, sorted(Path(opbook.ops.__file__).parent.glob("*/cuda.cu")))

@@ -21,7 +21,7 @@ from opbook.course.notebooks import Cell, Notebook, read_notebook
 
 __all__ = ["configure"]
 
-_MOST_RESTARTS = 4
+_MAX_RESTARTS = 4
 
 
 class _Reader(NotebookExporter):
@@ -112,7 +112,7 @@ class _Execute(preprocessors.Execute):  # type: ignore[misc]
                 why = f"did not finish in {self.timeout} s" if is_slow else "ended the kernel"
                 self.log.warning("Cell %d %s. Running the others again.", self._index + 1, why)
                 self._lost[self._index] = f"This cell {why}."
-                if len(self._lost) >= _MOST_RESTARTS:
+                if len(self._lost) >= _MAX_RESTARTS:
                     for index in range(self._index + 1, len(notebook["cells"])):
                         self._lost.setdefault(index, "Too many earlier cells crashed or hung.")
 

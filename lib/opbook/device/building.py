@@ -30,20 +30,20 @@ def _lacking_overrides(torch_folder: Path) -> str:
     )
 
 
-def _build(compiler: Compiler, torch_folder: Path, library: Path, workshop: Path) -> Path:
-    (workshop / "lacking.inc").write_text(_lacking_overrides(torch_folder))
-    folders = (workshop, torch_folder / "include", HEADERS, SIMULATOR_HEADERS)
+def _build(compiler: Compiler, torch_folder: Path, library: Path, build_dir: Path) -> Path:
+    (build_dir / "lacking.inc").write_text(_lacking_overrides(torch_folder))
+    folders = (build_dir, torch_folder / "include", HEADERS, SIMULATOR_HEADERS)
     command = [*compiler.command, *_FLAGS, *(f"-I{folder}" for folder in folders)]
     sources = sorted(_NATIVE.glob("*.cpp"))
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda source: run_tool([*command, "-c", source], cwd=workshop), sources))
+        list(pool.map(lambda source: run_tool([*command, "-c", source], cwd=build_dir), sources))
     linked = [*(f"{source.stem}.o" for source in sources), str(engine_library(compiler))]
     linked += [f"-L{torch_folder}/lib", "-Xlinker", "-rpath", "-Xlinker", f"{torch_folder}/lib"]
     linked += ["-ltorch_cpu", "-lc10", *name_flags(library)]
-    run_tool([*command, "-shared", *linked, "-o", "device.so"], cwd=workshop)
+    run_tool([*command, "-shared", *linked, "-o", "device.so"], cwd=build_dir)
     for name in _LIBRARIES:
         library.with_name(f"lib{name}.so").symlink_to(library.name)
-    return workshop / "device.so"
+    return build_dir / "device.so"
 
 
 def device_library(torch_folder: Path, torch_version: str) -> Path:
@@ -57,5 +57,7 @@ def device_library(torch_folder: Path, torch_version: str) -> Path:
     with entry.in_use():
         if not entry.is_whole():
             with progress.building("the cuda device"):
-                entry.fill(lambda workshop: _build(compiler, torch_folder, entry.library, workshop))
+                entry.fill(
+                    lambda build_dir: _build(compiler, torch_folder, entry.library, build_dir)
+                )
     return entry.library

@@ -16,7 +16,7 @@ from opbook.sim.toolkit import engine_library
 from opbook.toolchain.cache import Entry, cache_root
 
 #: One takes 0.4 to 0.9 GB. The latest is kept whatever its size.
-MOST_BYTES, MOST_IDLE_DAYS = 3 * 10**9, 30
+MAX_BYTES, MAX_IDLE_DAYS = 3 * 10**9, 30
 
 #: Each includes those after it.
 _HEAVY = ("torch/torch.h", "torch/extension.h", "torch/all.h", "torch/types.h", "ATen/ATen.h")
@@ -77,7 +77,7 @@ def _clear_out(root: Path) -> None:
     for number, file in enumerate(files):
         total += file.stat().st_size
         idle_days = (time.time() - file.parent.stat().st_mtime) / (24 * 3600)
-        if number and (total > MOST_BYTES or idle_days > MOST_IDLE_DAYS):
+        if number and (total > MAX_BYTES or idle_days > MAX_IDLE_DAYS):
             shutil.rmtree(file.parent, ignore_errors=True)
 
 

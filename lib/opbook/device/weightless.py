@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _aten = torch.ops.aten
 #: Up to this many elements, a tensor is real. Constructors compute with such tensors.
-_MOST_REAL = 2**12
+_MAX_REAL = 2**12
 #: The meta device is slow, and a recurrent network would take minutes.
-_MOST_CALLS = 4000
+_MAX_CALLS = 4000
 
 
 class NeedsValues(Exception):
@@ -97,7 +97,7 @@ class Weightless(TorchDispatchMode):
         is_real = not any(map(self._is_hollow, given))
         if reads_values and is_real:
             return func(*args, **kwargs)
-        if reads_values or len(self.calls) >= _MOST_CALLS:
+        if reads_values or len(self.calls) >= _MAX_CALLS:
             self.has_read_values = True
             raise NeedsValues(func)
 
@@ -113,7 +113,7 @@ class Weightless(TorchDispatchMode):
         made = tensors_in(result)
         shapes = [[each.shape for each in tensors] for tensors in (given, made)]
         self.calls.append((func.overloadpacket.__name__, *shapes))  # type: ignore[arg-type]
-        if is_real and all(each.numel() <= _MOST_REAL for each in made):
+        if is_real and all(each.numel() <= _MAX_REAL for each in made):
             try:
                 return func(*args, **kwargs)
             except Exception:  # as on an index that a kernel would have computed

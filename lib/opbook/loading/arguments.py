@@ -3,9 +3,8 @@
 import ctypes
 import numbers
 import operator
-import struct
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -136,21 +135,26 @@ class View(Pointer):
         return (value.data_ptr(), *ones, *value.shape, *ones, *strides)
 
 
+class Layout(NamedTuple):
+    pack: Callable[..., bytes]
+    #: For each parameter that takes a tensor: its number, its name, and its place among the values.
+    pointers: Sequence[tuple[int, str, int]]
+    returns: bool
+
+
 class Call:
     """The argument of `opbook_call_<name>` in exports.h."""
 
-    __slots__ = ("_layout", "_returns", "_values", "tensors", "words")
+    __slots__ = ("_arguments", "_layout", "_values", "words")
 
-    def __init__(
-        self,
-        layout: struct.Struct,
-        values: list[Any],
-        tensors: Mapping[str, tuple[Tensor, int]],
-        returns: bool,
-    ) -> None:
-        """`tensors` has, by its parameter's name, each tensor and its address's place in `values`."""
-        self._layout, self._values, self.tensors, self._returns = layout, values, tensors, returns
-        self.words: Any = None
+    def __init__(self, layout: Layout, values: list[Any], arguments: Sequence[Any]) -> None:
+        self._layout, self._values, self._arguments = layout, values, arguments
+
+    @property
+    def tensors(self) -> dict[str, tuple[Tensor, int]]:
+        """By its parameter's name: each tensor, and its address's place among the values."""
+        found = [(name, self._arguments[at], place) for at, name, place in self._layout.pointers]
+        return {name: (tensor, place) for name, tensor, place in found if tensor is not None}
 
     def outline(self) -> object:
         """Return what two calls share if they differ only in their tensors' values."""
@@ -160,8 +164,8 @@ class Call:
 
     def packed(self) -> Any:
         """Return the words. The function may write its result to them."""
-        self.words = self._layout.pack(*self._values)
-        if self._returns:
+        self.words: Any = self._layout.pack(*self._values)
+        if self._layout.returns:
             self.words = ctypes.create_string_buffer(self.words)
         return self.words
 

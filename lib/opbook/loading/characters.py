@@ -21,7 +21,7 @@ _MEANT = {
     "\u2010\u2011\u2012\u2013\u2014\u2212": "-",
     "\u00d7\u2217": "*",
 }
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def _cure(character: str) -> str:
@@ -60,5 +60,5 @@ def name_strays(file_name: str, content: bytes, only_invisible: bool = False) ->
             f"{file_name}:{line}:{column}: error: line {line} has a {name} "
             f"(U+{ord(character):04X}), perhaps from pasting: {_cure(character)}.",
         )
-    listed, more = list(messages.values())[:_MOST_LISTED], len(messages) - _MOST_LISTED
+    listed, more = list(messages.values())[:_MAX_LISTED], len(messages) - _MAX_LISTED
     return listed + [f"There are {more} more like these."] * (more > 0)

@@ -4,19 +4,16 @@ import functools
 import operator
 import re
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, count
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from opbook.loading.arguments import Call, Number, Parameter, Pointer, Stream
+from opbook.loading.arguments import Call, Layout, Number, Parameter, Pointer, Stream
 from opbook.loading.libraries import Libraries
 from opbook.loading.signatures import Definition
 from opbook.sim import KernelFault
-
-_CPU = torch.device("cpu")
 
 
 class _Export:
@@ -30,12 +27,13 @@ class _Export:
             Parameter.of(code, f"{definition.name}: `{text}`")
             for code, text in zip(codes, definition.parameters, strict=False)
         ]
-        self._layout = struct.Struct("=" + head + "".join(p.format for p in self._parameters))
         self._converters = [parameter.convert for parameter in self._parameters]
-        # Where each parameter's values start.
-        places = list(accumulate((p.count for p in self._parameters), initial=len(head)))
+        places = accumulate((p.count for p in self._parameters), initial=len(head))
         found = list(zip(count(), definition.names, places, self._parameters))
-        self._pointers = [(*where, p) for *where, p in found if isinstance(p, Pointer)]
+        pointers = [(at, name, place) for at, name, place, p in found if isinstance(p, Pointer)]
+        pack = struct.Struct("=" + head + "".join(p.format for p in self._parameters)).pack
+        self._layout = Layout(pack, pointers, returns=self._result_code != "vv0")
+        self._written = [at for at, _, _, p in found if isinstance(p, Pointer) and p.is_written]
         self._streams = [place for _, _, place, p in found if isinstance(p, Stream)]
 
     def __repr__(self) -> str:
@@ -45,49 +43,38 @@ class _Export:
         # Enough for another process on this machine, such as `verify`'s worker.
         return type(self), (self._libraries, self._definition)
 
-    def _run(
-        self, values: list[Any], arguments: Sequence[Any], returns: bool = False
-    ) -> tuple[str, Call]:
+    def _run(self, values: list[Any], arguments: Sequence[Any]) -> tuple[str, Call]:
         """Add the arguments to `values`, and make the call. Return its message too."""
         if len(arguments) != len(self._converters):
             wanted = len(self._converters)
             raise TypeError(f"{self} takes {wanted} arguments, but got {len(arguments)}")
         for convert, value in zip(self._converters, arguments):  # noqa: B905, for speed
             values += convert(value)
-        tensors, device, written = {}, _CPU, []
-        for index, name, place, parameter in self._pointers:
-            if (tensor := arguments[index]) is not None:
-                if tensor.device != device:
-                    device = self._other_device(tensor, name, parameter, tensors)
-                tensors[name] = tensor, place
-                if parameter.is_written:
-                    written.append(tensor)
-        if device is not _CPU:
-            for place in self._streams:
-                values[place] = torch.cuda.current_stream(device).cuda_stream
-        if written:  # autograd cannot see a write through a pointer, and would use a stale tensor
+        call, gpu = Call(self._layout, values, arguments), None
+        for at, _, _ in self._layout.pointers:
+            if arguments[at] is not None and not arguments[at].is_cpu:
+                gpu = self._gpu_of(call)
+                for place in self._streams:
+                    values[place] = torch.cuda.current_stream(gpu).cuda_stream
+                break
+        if self._written:  # autograd cannot see a write through a pointer
+            written = [arguments[at] for at in self._written if arguments[at] is not None]
             torch.autograd.graph.increment_version(written)
-        call = Call(self._layout, values, tensors, returns)
-        return self._libraries.run(self._entry, call, device), call
+        return self._libraries.run(self._entry, call, gpu), call
 
-    def _other_device(
-        self,
-        tensor: Tensor,
-        name: str,
-        parameter: Pointer,
-        before: Mapping[str, tuple[Tensor, int]],
-    ) -> torch.device:
-        if tensor.device.type not in self._libraries.device_types:
-            wanted = " or ".join(map(str.upper, self._libraries.device_types))
+    def _gpu_of(self, call: Call) -> torch.device:
+        devices = {tensor.device: name for name, (tensor, _) in call.tensors.items()}
+        for device, name in devices.items():
+            if device.type not in self._libraries.device_types:
+                where = self._parameters[self._definition.names.index(name)].where
+                wanted = " or ".join(map(str.upper, self._libraries.device_types))
+                raise ValueError(f"{where} takes a {wanted} tensor, but got one on {device}")
+        if len(devices) > 1:
+            listed = " and ".join(f"`{name}` is on {device}" for device, name in devices.items())
             raise ValueError(
-                f"{parameter.where} takes a {wanted} tensor, but got one on {tensor.device}"
+                f"{self._definition.name}: the tensors must share a device, but {listed}"
             )
-        if other := next(iter(before), None):
-            raise ValueError(
-                f"{self._definition.name}: the tensors must share a device, but `{other}` is on "
-                f"{before[other][0].device} and `{name}` is on {tensor.device}"
-            )
-        return tensor.device
+        return next(iter(devices))
 
 
 class Function(_Export):
@@ -102,7 +89,7 @@ class Function(_Export):
         result = self._result
         if result and (not isinstance(result, Number) or result.is_narrow):
             raise TypeError(f"{self} must return void or a number, and take no `...`")
-        failure, call = self._run([0], arguments, result is not None)
+        failure, call = self._run([0], arguments)
         if failure:
             raise RuntimeError(f"{self._definition.name}: {failure}")
         return result and struct.unpack_from("=" + result.format, call.words)[0]

@@ -72,9 +72,9 @@ class Libraries:
         describe.restype = ctypes.c_char_p
         return str(describe().decode())
 
-    def run(self, entry: str, call: Call, device: torch.device) -> str:
+    def run(self, entry: str, call: Call, gpu: torch.device | None) -> str:
         """Return the entry's message, which is empty if all went well."""
-        if device.index is None:  # the CPU
+        if gpu is None:
             return (self.on_cpu or self.built_for("cpu")).run(entry, call)
-        with torch.cuda.device(device):
+        with torch.cuda.device(gpu):
             return self.built_for("cuda").run(entry, call)

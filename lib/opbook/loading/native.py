@@ -23,13 +23,16 @@ class Native:
 
     def __init__(self, path: str) -> None:
         self.library = ctypes.CDLL(path)
+        self._entries: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Native, (self.library._name,)
 
     def run(self, entry: str, call: Call) -> str:
-        function = getattr(self.library, entry)  # which ctypes keeps
-        function.restype = ctypes.c_char_p
+        if not (function := self._entries.get(entry)):
+            function = self.library[entry]
+            function.restype = ctypes.c_char_p
+            self._entries[entry] = function
         message = self._call(function, call)
         return message.decode(errors="replace") if message else ""
 

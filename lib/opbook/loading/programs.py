@@ -24,14 +24,14 @@ from opbook.toolchain.cache import Entry
 def _build(source: Source, is_fast: bool, gpu: str) -> Path:
     with source.recipe(partial(InstrumentedRecipe.of, gpu=gpu)) as recipe:
 
-        def link(workshop: Path) -> Path:
-            given = [("o", str(workshop / "program")), ("Xcompiler", f"-iquote{source.folder}")]
+        def link(build_dir: Path) -> Path:
+            given = [("o", str(build_dir / "program")), ("Xcompiler", f"-iquote{source.folder}")]
             given += [("I", str(folder)) for folder in recipe.include_dirs]
             try:
                 nvcc.build(Options([recipe.source], given, gpu=gpu), is_fast)
             except BuildError as error:
                 raise BuildError(str(error).replace(f"{recipe.source.parent}/", "")) from None
-            return workshop / "program"
+            return build_dir / "program"
 
         facts = (
             f"{recipe.key()} {is_fast} {engine_library()}".encode()

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -55,14 +55,14 @@ def floating_tensor(
     if tensor.is_nested or tensor.layout != torch.strided:
         kind = "a nested one" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} must be a dense tensor, but got {kind}")
-    if tensor.dim() < min_rank:
+    if (rank := tensor.dim()) < min_rank:
         raise ValueError(
             f"{name} must have at least {min_rank} dimensions, but got shape {tuple(tensor.shape)}"
         )
-    if ranks and tensor.dim() not in ranks:
+    if ranks and rank not in ranks:
         wanted = " or ".join(map(str, ranks)) + " dimension" + "s" * (max(ranks) > 1)
         raise ValueError(f"{name} must have {wanted}, but got shape {tuple(tensor.shape)}")
-    if shape is not None and tuple(tensor.shape) != tuple(shape):
+    if shape is not None and tensor.shape != tuple(shape):
         raise ValueError(f"{name} must have shape {tuple(shape)}, but got {tuple(tensor.shape)}")
     # While tracing, the comparison would become a limit on a dynamic size.
     if not torch.compiler.is_compiling() and tensor.numel() > _MAX_ELEMENTS:
@@ -80,6 +80,14 @@ def on_one_device(first_name: str, first: Tensor, name: str, tensor: Tensor) -> 
 
 def alike(**tensors: Tensor) -> list[Tensor]:
     """Return the tensors, which must share a device and a dtype. Autocast widens them to match."""
+    first, *rest = given = list(tensors.values())
+    for tensor in rest:
+        if tensor.dtype is not first.dtype or tensor.device != first.device:
+            return _widened_alike(tensors)
+    return given
+
+
+def _widened_alike(tensors: Mapping[str, Tensor]) -> list[Tensor]:
     (first_name, first), *others = tensors.items()
     dtype = first.dtype
     for name, tensor in others:

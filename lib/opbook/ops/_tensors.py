@@ -44,9 +44,9 @@ def empty_like(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 def empty_image(like: Tensor, shape: Sequence[int]) -> Tensor:
     """Return an output that is channels-last if `like` is, and otherwise contiguous."""
-    if (layout := layout_of(like)) is torch.contiguous_format:
-        return like.new_empty(*shape)  # the usual case, and the quicker
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+    if like.is_contiguous():  # the usual case, and the quicker
+        return like.new_empty(*shape)
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout_of(like))
 
 
 def as_image(tensor: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The geometry of a sliding window, which im2col, col2im and convolution share."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,14 +13,24 @@ _LARGEST = 2**31 - 1  # so that a product of two fits in 64 bits
 
 def pair(name: str, value: Pair, minimum: int) -> tuple[int, int]:
     """Return an int, or (height, width), as the latter."""
-    if type(value) is int and minimum <= value <= _LARGEST:  # the usual case, and the quicker
+    if type(value) is int and minimum <= value <= _LARGEST:  # the usual cases, and the quicker
         return value, value
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is int is type(value[1]):
+        if minimum <= value[0] <= _LARGEST and minimum <= value[1] <= _LARGEST:
+            return value
     both = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(both) != 2 or not all(map(_checks.is_integer, both)):
         raise TypeError(f"{name} must be an int or a pair of ints, but got {value!r}")
     if not all(minimum <= number <= _LARGEST for number in both):
         raise ValueError(f"{name} must lie between {minimum} and 2**31 - 1, but got {value!r}")
     return int(both[0]), int(both[1])
+
+
+def options_of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -> list[int]:
+    """Return a window as an operator's argument, and as `Window` in include/opbook/common.h."""
+    k, s = pair("kernel_size", kernel_size, 1), pair("stride", stride, 1)
+    p, d = pair("padding", padding, 0), pair("dilation", dilation, 1)
+    return [k[0], s[0], p[0], d[0], k[1], s[1], p[1], d[1]]
 
 
 class Axis(NamedTuple):
@@ -41,22 +50,15 @@ class Window(NamedTuple):
 
     @staticmethod
     def of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -> "Window":
-        rows, columns = zip(
-            pair("kernel_size", kernel_size, minimum=1),
-            pair("stride", stride, minimum=1),
-            pair("padding", padding, minimum=0),
-            pair("dilation", dilation, minimum=1),
-            strict=True,
-        )
-        return Window(Axis(*rows), Axis(*columns))
+        options = options_of(kernel_size, stride, padding, dilation)
+        return Window(Axis(*options[:4]), Axis(*options[4:]))
 
     @staticmethod
     def from_options(options: Sequence[int]) -> "Window":
-        return _checked(tuple(options))
+        return Window.of(*zip(options[:4], options[4:], strict=True))
 
     @property
     def options(self) -> list[int]:
-        """As an operator's argument, and as `Window` in include/opbook/window.h."""
         return [*self.rows, *self.columns]
 
     @property
@@ -95,8 +97,3 @@ class Window(NamedTuple):
                 slice(at * a.dilation, at * a.dilation + (count - 1) * a.stride + 1, a.stride)
                 for a, at, count in steps
             )
-
-
-@functools.lru_cache(maxsize=256)
-def _checked(options: tuple[int, ...]) -> Window:
-    return Window.of(*zip(options[:4], options[4:], strict=True))

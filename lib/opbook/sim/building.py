@@ -68,12 +68,12 @@ class InstrumentedRecipe(Recipe):
     def check_syntax(self) -> None:
         self._compilation().check_syntax()
 
-    def file_to_load(self, workshop: Path) -> Path:
+    def file_to_load(self, build_dir: Path) -> Path:
         description = json.dumps(json.dumps({"is_cuda": self.is_cuda, "main": self.main}))
         symbol = f"{C_PREFIX}opbook_description"
         text = self._compilation().to_assembly()
         text += f".data\n.globl {symbol}\n{symbol}: .asciz {description}\n"
-        file = workshop / f"{self.source.stem}.s"
+        file = build_dir / f"{self.source.stem}.s"
         file.write_text(text, encoding="utf-8", errors="surrogateescape")
         return file
 

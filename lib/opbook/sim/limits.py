@@ -5,18 +5,18 @@ import os
 #: 0 stands for the model's. With fewer, a small input gets the launches that a large one would.
 MULTIPROCESSORS = 0
 
-MOST_THREADS = 2**26
+MAX_THREADS = 2**26
 #: In all the tensors of a call. The race check keeps up to 16 bytes for each float.
-MOST_ELEMENTS = 2**25
+MAX_ELEMENTS = 2**25
 #: Checked C++ has no race check, so only the copy of its tensors counts.
-MOST_CPP_ELEMENTS = 2**28
-MOST_TRACED_THREADS, MOST_ACCESSES = 2**20, 2**22
+MAX_CPP_ELEMENTS = 2**28
+MAX_TRACED_THREADS, MAX_ACCESSES = 2**20, 2**22
 
 _STEPS = "OPBOOK_MOST_STEPS"
 _DEFAULT_STEPS, _IDLE_SECONDS = 2**27, 20
 
 
-def most_steps() -> int:
+def max_steps() -> int:
     """How many basic blocks one block of threads may run without reaching new global memory."""
     text = os.environ.get(_STEPS, str(_DEFAULT_STEPS))
     if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**63):
@@ -24,9 +24,9 @@ def most_steps() -> int:
     return int(text)
 
 
-def most_idle_seconds() -> float:
+def max_idle_seconds() -> float:
     """The same in CPU time, for checked C++ and for slow steps. It follows the number of steps."""
-    return max(_IDLE_SECONDS * most_steps() / _DEFAULT_STEPS, 1)
+    return max(_IDLE_SECONDS * max_steps() / _DEFAULT_STEPS, 1)
 
 
 def stops_idle_cpp() -> bool:
@@ -38,16 +38,16 @@ def explain(limit: str, steps: int | None = None) -> str:
     """Put into words a limit that the runtime has met."""
     smaller = "Use a smaller input"
     return {
-        "threads": f"a launch may have at most {MOST_THREADS:,} threads. {smaller}",
-        "elements": f"a call may use at most {MOST_ELEMENTS:,} elements of memory. {smaller}",
-        "cpp elements": f"checked C++ may take at most {MOST_CPP_ELEMENTS:,} elements. {smaller}, "
+        "threads": f"a launch may have at most {MAX_THREADS:,} threads. {smaller}",
+        "elements": f"a call may use at most {MAX_ELEMENTS:,} elements of memory. {smaller}",
+        "cpp elements": f"checked C++ may take at most {MAX_CPP_ELEMENTS:,} elements. {smaller}, "
         "or build it with `%%cpp --fast`",
-        "traced threads": f"a traced launch may have at most {MOST_TRACED_THREADS:,} threads. "
+        "traced threads": f"a traced launch may have at most {MAX_TRACED_THREADS:,} threads. "
         + smaller,
-        "accesses": f"a trace may hold at most {MOST_ACCESSES:,} accesses. {smaller}",
+        "accesses": f"a trace may hold at most {MAX_ACCESSES:,} accesses. {smaller}",
         "logged": f"a traced block may take at most {2**24:,} steps between barriers. {smaller}",
-        "steps": f"its block has taken {steps or most_steps():,} steps without reaching new global "
+        "steps": f"its block has taken {steps or max_steps():,} steps without reaching new global "
         f"memory. If the loop does end, raise {_STEPS}",
-        "idle": f"it has computed for {most_idle_seconds():.3g} s without going farther into a "
-        f"tensor. If the loop does end, raise {_STEPS} above {most_steps():,}, or use a fast build",
+        "idle": f"it has computed for {max_idle_seconds():.3g} s without going farther into a "
+        f"tensor. If the loop does end, raise {_STEPS} above {max_steps():,}, or use a fast build",
     }[limit]

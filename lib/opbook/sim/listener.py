@@ -58,11 +58,11 @@ class _WaitingFault(KernelFault):
 
 def _ask(address: int) -> None:
     settings, traces = runtime.Settings.from_address(address), tracing.open_traces()
-    settings.goes_on, settings.max_steps = bool(open_collections()), limits.most_steps()
+    settings.goes_on, settings.max_steps = bool(open_collections()), limits.max_steps()
     settings.is_profiled = bool(profiling.open_profiles())
     if traces:
-        settings.is_traced, settings.max_traced_threads = True, limits.MOST_TRACED_THREADS
-        settings.max_accesses = limits.MOST_ACCESSES - traces[0]._accesses
+        settings.is_traced, settings.max_traced_threads = True, limits.MAX_TRACED_THREADS
+        settings.max_accesses = limits.MAX_ACCESSES - traces[0]._accesses
 
 
 def _identity(fault: KernelFault) -> object:

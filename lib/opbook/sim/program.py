@@ -35,22 +35,22 @@ class Program:
         return Program, (self.library._name,)
 
     def _settings(self, arguments: Arguments) -> runtime.Settings:
-        most_elements = limits.MOST_ELEMENTS if self._is_cuda else limits.MOST_CPP_ELEMENTS
-        if arguments.elements > most_elements:
+        max_elements = limits.MAX_ELEMENTS if self._is_cuda else limits.MAX_CPP_ELEMENTS
+        if arguments.elements > max_elements:
             limit = "elements" if self._is_cuda else "cpp elements"
             raise KernelFault.of("limit", f"{limits.explain(limit)}.")
         traces = tracing.open_traces() if self._is_cuda else []
         recorded = traces[0]._accesses if traces else 0
         return runtime.Settings(
-            max_threads=limits.MOST_THREADS,
-            max_bytes=most_elements * ctypes.sizeof(ctypes.c_float),
-            max_steps=limits.most_steps() if self._is_cuda else 2**63 - 1,
+            max_threads=limits.MAX_THREADS,
+            max_bytes=max_elements * ctypes.sizeof(ctypes.c_float),
+            max_steps=limits.max_steps() if self._is_cuda else 2**63 - 1,
             max_printed_bytes=CALL_BYTES,
             goes_on=bool(open_collections()),
             is_traced=bool(traces) if self._is_cuda else host_tracing.is_open(),
             is_profiled=bool(profiling.open_profiles()),
-            max_traced_threads=limits.MOST_TRACED_THREADS,
-            max_accesses=limits.MOST_ACCESSES - recorded,
+            max_traced_threads=limits.MAX_TRACED_THREADS,
+            max_accesses=limits.MAX_ACCESSES - recorded,
             multiprocessors=limits.MULTIPROCESSORS,
         )
 
@@ -73,7 +73,7 @@ class Program:
                 self._settings(arguments),
                 arguments.buffers,
                 lambda copies: make_arguments(arguments.addresses(copies)),
-                limits.most_idle_seconds() if has_limit else math.inf,
+                limits.max_idle_seconds() if has_limit else math.inf,
             )
         if outcome.printed:
             allowance.spend(outcome.printed.encode(), sink_of(sys.stdout))

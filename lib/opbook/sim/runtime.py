@@ -123,10 +123,10 @@ def _see_through(library: ctypes.CDLL) -> None:
             continue
 
 
-def give_up_on_call(least_seconds: float) -> bool:
+def give_up_on_call(min_seconds: float) -> bool:
     """From another thread: end the call as a runaway, if one has run that long. Say if one has."""
     started = _started
-    is_long = started is not None and time.monotonic() - started >= least_seconds
+    is_long = started is not None and time.monotonic() - started >= min_seconds
     if is_long:
         _library().opbook_give_up()
     return is_long

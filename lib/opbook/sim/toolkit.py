@@ -65,11 +65,11 @@ def name_flags(library: Path) -> list[str]:
     return ["-Xlinker", naming, "-Xlinker", str(library)]
 
 
-def _build(compiler: Compiler, library: Path, workshop: Path) -> Path:
+def _build(compiler: Compiler, library: Path, build_dir: Path) -> Path:
     command = [*compiler.command, *compiler.flags, *_FLAGS]
-    run_tool([*command, "-g", "-c", _ENGINE / "builtins.cpp", "-o", "builtins.o"], cwd=workshop)
+    run_tool([*command, "-g", "-c", _ENGINE / "builtins.cpp", "-o", "builtins.o"], cwd=build_dir)
     sources = [f"{_ENGINE}/runtime.cpp", "builtins.o", *name_flags(library)]
-    run_tool([*command, "-shared", *sources, "-ldl", "-o", "engine.so"], cwd=workshop)
+    run_tool([*command, "-shared", *sources, "-ldl", "-o", "engine.so"], cwd=build_dir)
 
     home = library.parent
     (home / "include").symlink_to(HEADERS)
@@ -79,7 +79,7 @@ def _build(compiler: Compiler, library: Path, workshop: Path) -> Path:
         (home / "lib64" / f"lib{name}.so").symlink_to(Path("..", library.name))
     for name in ("nvcc", "report"):
         _write_command(home / "bin", name)
-    return workshop / "engine.so"
+    return build_dir / "engine.so"
 
 
 def engine_library(compiler: Compiler | None = None) -> Path:
@@ -89,7 +89,7 @@ def engine_library(compiler: Compiler | None = None) -> Path:
     with entry.in_use():
         if not entry.is_whole():
             with progress.building("simulator"):
-                entry.fill(lambda workshop: _build(chosen, entry.library, workshop))
+                entry.fill(lambda build_dir: _build(chosen, entry.library, build_dir))
     return entry.library
 
 

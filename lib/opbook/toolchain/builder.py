@@ -19,8 +19,8 @@ def build_library(name: str, recipe: Recipe) -> ctypes.CDLL:
     key = recipe.key()
     entry = Entry(f"{name}-{key}")
 
-    def build(workshop: Path) -> Path:
-        library = load_with_torch(recipe, workshop)
+    def build(build_dir: Path) -> Path:
+        library = load_with_torch(recipe, build_dir)
         if recipe.key() != key:  # or the new code would be kept under the old code's key
             raise BuildError(f"A source of {name} changed while it was being built: try again.")
         return library

@@ -117,16 +117,16 @@ class Entry:
             self._clear()
             # A new name each time, because a killed build's compiler may still be writing.
             attempt = f"build_{uuid.uuid4().hex}"
-            workshop = self._folder / attempt
-            workshop.mkdir(parents=True)
+            build_dir = self._folder / attempt
+            build_dir.mkdir(parents=True)
             try:
-                build(workshop).replace(self.library)
+                build(build_dir).replace(self.library)
                 self._checksum.write_bytes(_digest(self.library))
             except BuildError as error:
                 self._failure.write_bytes(f"{attempt}\n{error}".encode(errors="replace"))
                 raise
             finally:
-                shutil.rmtree(workshop, ignore_errors=True)
+                shutil.rmtree(build_dir, ignore_errors=True)
 
     def _clear(self) -> None:
         if self._folder.is_file():

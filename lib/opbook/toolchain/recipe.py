@@ -109,8 +109,8 @@ class Recipe:
         """Raise the compiler's message, if it has one."""
         self.run_compiler(*(["-c", "-o", os.devnull] if self.nvcc else ["-fsyntax-only"]))
 
-    def file_to_load(self, workshop: Path) -> Path:
-        """Return what `load` is to build. A recipe with earlier steps makes it in `workshop`."""
+    def file_to_load(self, build_dir: Path) -> Path:
+        """Return what `load` is to build. A recipe with earlier steps makes it in `build_dir`."""
         return self.source
 
     def inputs(self) -> list[Path]:

@@ -81,9 +81,9 @@ def torch_build_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
-    """Build `recipe` in the empty folder `workshop`, and return the library's path."""
-    source = recipe.file_to_load(workshop)
+def load_with_torch(recipe: Recipe, build_dir: Path) -> Path:
+    """Build `recipe` in the empty folder `build_dir`, and return the library's path."""
+    source = recipe.file_to_load(build_dir)
     with _settings_for_load(recipe.compiler, recipe.nvcc) as plain:
         from torch.utils import cpp_extension
 
@@ -94,17 +94,17 @@ def load_with_torch(recipe: Recipe, workshop: Path) -> Path:
         try:
             cpp_extension.load(
                 # torch skips a name that it has tried in this process, even if that try failed.
-                name=workshop.name,
+                name=build_dir.name,
                 sources=[f"{plain(source.parent)}/{source.name}"],
                 extra_cflags=[] if recipe.nvcc else flags,
                 extra_cuda_cflags=flags if recipe.nvcc else [],
                 extra_ldflags=[*linked, *recipe.link_flags],
                 extra_include_paths=[plain(folder) for folder in recipe.include_dirs],
-                build_directory=str(workshop),
+                build_directory=str(build_dir),
                 is_python_module=False,
             )
         except (RuntimeError, OSError, UnicodeError) as error:
             message = plain.restore(compiler_message(error))
             message = message.replace(f"{recipe.source.parent}/", "")
-            raise BuildError(message.replace(workshop.name, "library")) from None
-    return workshop / f"{workshop.name}.so"
+            raise BuildError(message.replace(build_dir.name, "library")) from None
+    return build_dir / f"{build_dir.name}.so"

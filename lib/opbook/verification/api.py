@@ -13,8 +13,8 @@ from opbook._output import one_allowance
 from opbook.verification.budget import Budget
 from opbook.verification.cases import Stock
 from opbook.verification.description import (
+    MAX_ELEMENTS,
     MODES,
-    MOST_ELEMENTS,
     Description,
     Function,
     Input,
@@ -174,8 +174,8 @@ def _subjects(
     limits = {n: Axis.of(n, size) for n, size in sizes.items() if n.rpartition("_")[0] in examples}
     axes = axes_of(tensors, {name: size for name, size in sizes.items() if name not in limits})
     description = Description(settings, arguments, tensors, axes, examples)
-    if description.elements(description.nearest(dict.fromkeys(axes, 1))) > MOST_ELEMENTS:
-        raise ValueError(f"an input may have at most {MOST_ELEMENTS:,} elements")
+    if description.elements(description.nearest(dict.fromkeys(axes, 1))) > MAX_ELEMENTS:
+        raise ValueError(f"an input may have at most {MAX_ELEMENTS:,} elements")
 
     functions: tuple[Function | Model, Function | Model] = (candidate, reference)
     pairing = None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from opbook.verification.description import MOST_ELEMENTS, Description
+from opbook.verification.description import MAX_ELEMENTS, Description
 from opbook.verification.judging import Cost
 from opbook.verification.plan import Planned
 from opbook.verification.sizes import Sizes
@@ -24,13 +24,13 @@ def _outgrows(before: Cost, last: Cost, allowance: float) -> bool:
     """Whether the next step is too dear if costs grow as they did in the last, as squares do."""
     elements = last.elements**2 / max(1, before.elements)
     growth = min(_GROWTH**2, last.seconds / max(before.seconds, _TELLING_SECONDS))
-    return last.seconds * growth > allowance or elements > 2 * MOST_ELEMENTS
+    return last.seconds * growth > allowance or elements > 2 * MAX_ELEMENTS
 
 
 class Budget:
-    def __init__(self, description: Description, seconds: float, most_for_a_case: float) -> None:
+    def __init__(self, description: Description, seconds: float, max_for_a_case: float) -> None:
         self._description = description
-        self._left, self._most = seconds, min(seconds * _LARGEST_SHARE, most_for_a_case)
+        self._left, self._most = seconds, min(seconds * _LARGEST_SHARE, max_for_a_case)
         self._seconds, self._all_weights, self._weights = seconds, 0.0, 0.0
         self._costs: dict[tuple[int, ...], tuple[Sizes, Cost]] = {}
 
@@ -89,7 +89,7 @@ class Budget:
             *lower, cost = map(self._forecast, ladder[max(0, index - 2) : index + 1])
             if len(lower) == 2 and _outgrows(lower[0], lower[1], allowance):
                 return False
-            return cost.seconds <= allowance and cost.elements <= 2 * MOST_ELEMENTS
+            return cost.seconds <= allowance and cost.elements <= 2 * MAX_ELEMENTS
 
         def is_near(sizes: Sizes) -> bool:
             return any(_growth(known, sizes) <= 1.5 * _GROWTH for known, _ in self._costs.values())

@@ -19,7 +19,7 @@ COMPLEX = (torch.complex64, torch.complex128)
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 #: No case has an input with more elements than this.
-MOST_ELEMENTS = 2**22
+MAX_ELEMENTS = 2**22
 
 Function = Callable[..., Any]
 
@@ -218,7 +218,7 @@ class Description:
         return all(sizes[name] in axis for name, axis in self.axes.items())
 
     def fits(self, sizes: Sizes) -> bool:
-        return self.allows(sizes) and self.elements(sizes) <= MOST_ELEMENTS
+        return self.allows(sizes) and self.elements(sizes) <= MAX_ELEMENTS
 
     def nearest(self, sizes: Sizes) -> dict[str, int]:
         return {name: axis.nearest(sizes[name]) for name, axis in self.axes.items()}

@@ -13,7 +13,7 @@ from opbook.verification.sizes import LONGEST_BY_DEFAULT, Axis
 
 #: An example's name, and one of its axes.
 _Place = tuple[str, int]
-_MOST_SUBSETS = 64
+_MAX_SUBSETS = 64
 
 #: Whether the reference takes tensors so described, at the description's example sizes. If it does,
 #: how many elements of its outputs are not finite.
@@ -58,7 +58,7 @@ def _subsets(places: Sequence[_Place], size: int) -> Iterator[tuple[_Place, ...]
         yield tuple(place for place in places if place[1] == 0)
         return
     fewest_first = (itertools.combinations(places, count) for count in range(1, len(places)))
-    yield from itertools.islice(itertools.chain.from_iterable(fewest_first), _MOST_SUBSETS)
+    yield from itertools.islice(itertools.chain.from_iterable(fewest_first), _MAX_SUBSETS)
     for axis in sorted({axis for _, axis in places}):
         yield tuple(place for place in places if place[1] == axis)
     yield tuple(places)

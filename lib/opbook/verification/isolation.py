@@ -76,7 +76,7 @@ def _answer(connection: Connection, run: Callable[[], object], seconds: float) -
 
     def on_timeout() -> None:
         # Simulated code then raises with a line of its own. A short call is not the one to blame.
-        if not give_up_on_call(least_seconds=min(seconds / 2, 1)):
+        if not give_up_on_call(min_seconds=min(seconds / 2, 1)):
             send(Mishap("hang", f"did not finish in {seconds:g} s{where_stuck(thread)}"))
 
     timer = threading.Timer(seconds, on_timeout)

@@ -21,7 +21,7 @@ from opbook.verification.tensors import is_inexact
 from opbook.verification.tolerance import Tolerance, Yardstick, differs
 
 #: Up to this many elements, a case also has other calls before it and in the midst of it.
-_MOST_WITH_NEIGHBOURS = 2**12
+_MAX_WITH_NEIGHBOURS = 2**12
 _WARM_TRIES = 8
 
 #: The runs that must equal the first: the kind of failure if one does not, and its words.
@@ -149,7 +149,7 @@ class Judge:
         except Exception as error:
             raise Refused(f"{type(error).__name__}: {error}") from error
         is_seeded = not all(map(torch.equal, _random_state(device), before))
-        is_small = description.elements(case.sizes) <= _MOST_WITH_NEIGHBOURS
+        is_small = description.elements(case.sizes) <= _MAX_WITH_NEIGHBOURS
         has_neighbours = description.settings.includes("full") and not case.values
         neighbours = []
         if has_neighbours and (is_small or case.sizes in description.usual):

@@ -23,7 +23,7 @@ LARGE = 2**16 + 1
 _EDGES = (1, 4, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65, 127, 129, 256, 257)
 _LONG_EDGES = (128, 512, 513, 1024, 1025, 2049, 4096, 4097, 32_769, 65_536, 65_537)
 #: A set with up to this many sizes is a factor, like an option.
-_MOST_SET_LEVELS = 8
+_MAX_SET_LEVELS = 8
 _MIXTURES = {"forward": 10, "gradients": 10, "layouts": 30, "full": 40}
 _OF_ANY_SIZE = ("large", "tiny", *FAR)
 #: Given to one input at a time. The product of two such inputs would be too coarse to judge.
@@ -63,7 +63,7 @@ class Plan:
     def __init__(self, description: Description) -> None:
         self._description, self._settings = description, description.settings
         axes = description.axes
-        self._sets = [n for n, a in axes.items() if a.is_set and len(a.allowed) <= _MOST_SET_LEVELS]
+        self._sets = [n for n, a in axes.items() if a.is_set and len(a.allowed) <= _MAX_SET_LEVELS]
         self._free = [n for n, a in axes.items() if a.low < a.high and n not in self._sets]
         self._factors = self._make_factors()
         self.covering = Covering(self._factors)

@@ -13,7 +13,7 @@ from opbook.verification.search import FOR_TIME, Coverage
 from opbook.verification.sizes import Sizes
 from opbook.verification.tensors import LAYOUTS, VALUES, whole_range
 
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 def listed(items: Iterable[object]) -> str:
@@ -22,8 +22,8 @@ def listed(items: Iterable[object]) -> str:
 
 def _some(items: Iterable[object]) -> str:
     items = list(items)
-    more = len(items) - _MOST_NAMED
-    return listed(items[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    more = len(items) - _MAX_NAMED
+    return listed(items[:_MAX_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def _count(number: int, thing: str) -> str:

@@ -15,7 +15,7 @@ from opbook.verification.running import Subject, after_the_call
 from opbook.verification.tensors import make_tensor
 
 _PLAIN = {"values": "random", "layout": "contiguous", "range": None, "decimals": None}
-_MOST_REMEMBERED = 64
+_MAX_REMEMBERED = 64
 _numbers = itertools.count(1)
 _failed: dict[int, tuple[Function, Function]] = {}
 
@@ -48,7 +48,7 @@ def ready_to_paste(code: str, candidate: Subject, reference: Subject) -> str:
         for s in (candidate, reference)
     )
     _failed[number] = ours, theirs
-    _failed.pop(number - _MOST_REMEMBERED, None)
+    _failed.pop(number - _MAX_REMEMBERED, None)
     lines = ["import opbook, torch", "def reproduce(candidate, reference):"]
     lines += [textwrap.indent(code, "    "), ""]
     return "\n".join([*lines, f"reproduce(*opbook.verification.failed_pair({number}))"])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from opbook.verification.budget import Budget
 from opbook.verification.cases import Case
 from opbook.verification.covering import Pair
-from opbook.verification.description import MOST_ELEMENTS
+from opbook.verification.description import MAX_ELEMENTS
 from opbook.verification.judging import LATER_RUNS, Failure, Judge, Refused
 from opbook.verification.plan import Plan, Planned
 from opbook.verification.running import Candidate
@@ -80,7 +80,7 @@ class Search:
         coverage, target, started = self.coverage, planned.case.sizes, time.perf_counter()
         if not self._description.allows(target):
             return None
-        reached, why = None, f"with over {MOST_ELEMENTS:,} elements"
+        reached, why = None, f"with over {MAX_ELEMENTS:,} elements"
         for step in self._budget.steps(planned):
             for sizes in self._fallbacks(step):
                 try:

@@ -15,7 +15,7 @@ from opbook.verification.sizes import Axis, Sizes
 from opbook.verification.watching import Constants
 
 _UNEQUAL = (2, 3, 5, 7, 4, 6)
-_MOST_THRESHOLDS = 24
+_MAX_THRESHOLDS = 24
 # For a reference whose numbers are out of sight: where activations saturate, and where bytes end.
 _USUAL_THRESHOLDS = (10, 15, 20, 30)
 _LARGE_THRESHOLDS = (50, 100, 127, 128, 255, 256)
@@ -114,7 +114,7 @@ def surveyed(
 
     outcomes = [(case, outcome) for case, outcome in survey.outcomes(usual[0]) if outcome]
     survey.outcomes(usual[0], constants := Constants())
-    thresholds = {*sorted(constants.found)[:_MOST_THRESHOLDS], *_USUAL_THRESHOLDS}
+    thresholds = {*sorted(constants.found)[:_MAX_THRESHOLDS], *_USUAL_THRESHOLDS}
     thresholds |= {*_LARGE_THRESHOLDS} if description.settings.includes("full") else set()
     state = dict(description.state)
     if isinstance(reference, Model):  # the buffers that it updates get random values too

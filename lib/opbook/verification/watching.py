@@ -175,10 +175,10 @@ class Noise(Watcher):
         # A pointwise operator may have a threshold of its own, as softplus has.
         if not (is_pointwise and (is_exact or self._keeps_exact)):
             # cuDNN's batch norm writes to its running statistics, and its schema hides that.
-            least_rank = 2 if "batch_norm" in name else 0
+            min_rank = 2 if "batch_norm" in name else 0
             args = [
                 self.jittered(each, terms, keeps_round)
-                if _is_real_number(each) and each.dim() >= least_rank and not parameter.is_write
+                if _is_real_number(each) and each.dim() >= min_rank and not parameter.is_write
                 else each
                 for each, parameter in zip(args, schema_of(func).arguments, strict=False)
             ]

@@ -12,7 +12,7 @@ from torch import Tensor
 from opbook.viz.panels import as_plane, is_comparison, span
 from opbook.viz.picture import BLUE, GREEN, ORANGE, VERMILION, Picture, new_figure
 
-_MOST_TICKS, _MOST_MARKERS = 12, 20
+_MAX_TICKS, _MAX_MARKERS = 12, 20
 
 
 def _layout() -> ConstrainedLayoutEngine:
@@ -61,11 +61,11 @@ def curves(
     figure = new_figure(7.5, 3, layout=_layout())
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
     styles = itertools.cycle(zip((BLUE, VERMILION, GREEN, ORANGE), "os^D", strict=True))
-    every = max(math.ceil(len(x) / _MOST_MARKERS), 1)
+    every = max(math.ceil(len(x) / _MAX_MARKERS), 1)
     for (name, values), (colour, marker) in zip(lines.items(), styles, strict=False):
         label = f"{name}: {values[-1]:.3g}" if show_last else name
         axes.plot(x, values, color=colour, marker=marker, ms=4, markevery=every, label=label)
-    if len(x) <= _MOST_TICKS:
+    if len(x) <= _MAX_TICKS:
         axes.set_xticks(x)
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     axes.spines[["top", "right"]].set_visible(False)

@@ -13,7 +13,7 @@ from opbook.viz.picture import Picture
 
 #: The CSS class by which the JupyterLab extension knows an explorer.
 EXPLORER_CLASS = "opbook-explorer"
-_LEAST_SCALE = 0.75
+_MIN_SCALE = 0.75
 
 
 def _number(index: object) -> Any:
@@ -67,7 +67,7 @@ class PictureView(widgets.VBox):  # type: ignore[misc]
         for image, (png, width) in zip(self.images, pieces, strict=False):
             image.value, image.width = png, width
             # A piece may shrink a little to share a line. Smaller cannot be read, so it scrolls.
-            least = f"{round(_LEAST_SCALE * width)}px"
+            least = f"{round(_MIN_SCALE * width)}px"
             with image.layout.hold_sync():
                 image.layout.min_width, image.layout.flex = least, f"1 0 {least}"
                 image.layout.max_width, image.layout.margin = f"{width}px", "0"

@@ -12,7 +12,7 @@ from opbook.viz.controls import Explorer, explore
 from opbook.viz.panels import Cell, Panel, draw
 from opbook.viz.picture import Picture
 
-_MOST_ROWS, _MOST_COLUMNS = 16, 32
+_MAX_ROWS, _MAX_COLUMNS = 16, 32
 _PANEL_INCHES = 5  # what a narrow window has room for
 # Tints of the Okabe-Ito palette, light enough to print on.
 _TINTS = ("#A9D3EE", "#F8D48A", "#9BDCC8", "#F3B996", "#E6BFD6", "#F7F19E")
@@ -31,10 +31,10 @@ class Sheet:
     def __init__(self, array: Array) -> None:
         self._array, count = array, math.prod(array.shape)
         self._is_wrapped = len(array.shape) < 2
-        wrap = _MOST_COLUMNS // 2 if count <= 128 else _MOST_COLUMNS
+        wrap = _MAX_COLUMNS // 2 if count <= 128 else _MAX_COLUMNS
         self._width = max(min(count, wrap) if self._is_wrapped else array.shape[-1], 1)
         rows = math.ceil(count / self._width)
-        self.shape = min(rows, _MOST_ROWS), min(self._width, _MOST_COLUMNS)
+        self.shape = min(rows, _MAX_ROWS), min(self._width, _MAX_COLUMNS)
         self.is_cut = self.shape != (rows, self._width)
 
     def cells(self, access: Access) -> Iterator[tuple[int, Cell]]:
@@ -90,10 +90,10 @@ def draw_sheets(
     key: dict[str, str] | None = None,
 ) -> Picture:
     if any(sheet.is_cut for sheet in sheets):
-        caption += f"\nOnly the first {_MOST_ROWS} rows and {_MOST_COLUMNS} columns are shown."
+        caption += f"\nOnly the first {_MAX_ROWS} rows and {_MAX_COLUMNS} columns are shown."
     widest = max((panel.values.shape[1] for panel in panels), default=1)
     per_row = 3 if len(panels) in (5, 6, 9) else 4
-    per_row = max(min(per_row, (_MOST_COLUMNS + 2) // (widest + 1)), 1)
+    per_row = max(min(per_row, (_MAX_COLUMNS + 2) // (widest + 1)), 1)
     cell_inches = max(_PANEL_INCHES / (widest + 1), 0.3)
     return draw(panels, f"{title}. {' '.join(caption.split())}", caption, per_row, key, cell_inches)
 

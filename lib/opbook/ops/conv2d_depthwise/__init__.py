@@ -7,7 +7,7 @@ from torch import Tensor
 from opbook._torch_private import untraced
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
-from opbook.ops._window import Pair, Window
+from opbook.ops._window import Pair, Window, options_of
 from opbook.ops.conv2d_depthwise import passes, reference
 
 
@@ -34,18 +34,20 @@ def conv2d_depthwise(
     else:
         x, weight, bias = _checks.alike(x=x, weight=weight, bias=bias)
     if (backend := current_backend()) == "reference":
-        return reference.conv2d_depthwise(x, weight, bias, window)
-    return _registry.with_a_batch(_FORWARD, x, 4, weight, bias, window.options, backend)
+        return reference.conv2d_depthwise(x, weight, bias, Window.from_options(window))
+    return _registry.with_a_batch(_FORWARD, x, 4, weight, bias, window, backend)
 
 
-def _checked_window(x: Tensor, weight: Tensor, bias: Tensor | None, *steps: Pair) -> Window:
+def _checked_window(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair
+) -> list[int]:
     _checks.floating_tensor("x", x, ranks=[3, 4])
     _checks.floating_tensor("weight", weight, ranks=[4])
-    passes.check_filters(x, weight)
+    filters, _, height, width = weight.shape
+    window = options_of((height, width), stride, padding, dilation)
+    passes.output_shape(x, weight, window)
     if bias is not None:
-        _checks.floating_tensor("bias", bias, shape=weight.shape[:1])
-    window = Window.of(weight.shape[2:], *steps)
-    _checks.result_shape(*x.shape[:-3], weight.shape[0], *window.output_size(x.shape[-2:]))
+        _checks.floating_tensor("bias", bias, shape=(filters,))
     return window
 
 

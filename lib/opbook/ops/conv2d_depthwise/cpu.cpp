@@ -19,6 +19,34 @@ void apply(const Job& job, bool is_backward) {
   });
 }
 
+// For so few products, planning a stencil would take longer than they do.
+constexpr int64_t kTinyProducts = 1024;
+
+template <class Format>
+void convolve_directly(const Job& job) {
+  const Tensor &x = job.x, &y = job.y;
+  const Axis<int64_t>&down = job.window.rows, &across = job.window.columns;
+  for (int64_t plane = 0; plane < y.size[0] * y.size[1]; ++plane) {
+    const int64_t filter = plane % y.size[1], to = y.plane_offset(plane);
+    const int64_t from = x.plane_offset(plane / filters_per_channel(job));
+    for (int64_t i = 0; i < y.size[2]; ++i) {
+      for (int64_t j = 0; j < y.size[3]; ++j) {
+        RealOf<Format> sum = job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0;
+        for (int64_t a = 0; a < down.kernel; ++a) {
+          for (int64_t b = 0; b < across.kernel; ++b) {
+            const int64_t row = down.source(i, a, x.size[2]),
+                          column = across.source(j, b, x.size[3]);
+            if (row < 0 || column < 0) continue;
+            sum += get<Format>(job.weight, job.weight_offset(filter, a * across.kernel + b)) *
+                   get<Format>(x, from + row * x.stride[2] + column * x.stride[3]);
+          }
+        }
+        put<Format>(y, to + i * y.stride[2] + j * y.stride[3], sum);
+      }
+    }
+  }
+}
+
 // The weight is contiguous, so each filter's taps make a row.
 template <class T>
 View<T> as_rows(View<T> weight) {
@@ -33,7 +61,9 @@ using namespace opbook::depthwise;
 
 template <class T>
 void forward(View<const T> x, View<const T> weight, View<const T> bias, View<T> y, Window window) {
-  apply<FormatOf<T>>({x, as_rows(weight), y, bias, window}, false);
+  const Job job{x, as_rows(weight), y, bias, window};
+  const bool is_tiny = y.numel() <= kTinyProducts / window.taps();
+  is_tiny ? convolve_directly<FormatOf<T>>(job) : apply<FormatOf<T>>(job, false);
 }
 
 template <class T>

@@ -62,17 +62,18 @@ __global__ void scale_tiles(const T* in, const T* d, T* out, const T* x, acc_t<T
       for (int k = 0; k < N; ++k) products[k] = times<kParts>(values, factors, k, is_backward);
       store(out + at, products);
     }
-    if (!kIsLeft || !x) continue;
-    // Threads outside the matrix take part in the shuffles, with zeros.
-    Pack<Real, kParts> sums;
-    for (int part = 0; part < kParts; ++part) {
-      sums[part] = row_sums[part];
-      for (int distance = lanes / 2; distance > 0; distance /= 2) {
-        sums[part] += __shfl_xor_sync(kAllLanes, sums[part], distance);
+    if (kIsLeft && x) {
+      // Threads outside the matrix take part in the shuffles, with zeros.
+      Pack<Real, kParts> sums;
+      for (int part = 0; part < kParts; ++part) {
+        sums[part] = row_sums[part];
+        for (int distance = lanes / 2; distance > 0; distance /= 2) {
+          sums[part] += __shfl_xor_sync(kAllLanes, sums[part], distance);
+        }
       }
+      if (lane == 0 && row < tiles.rows)
+        store(partials + (tile_column * tiles.rows + row) * kParts, sums);
     }
-    if (lane == 0 && row < tiles.rows)
-      store(partials + (tile_column * tiles.rows + row) * kParts, sums);
   }
   if constexpr (!kIsLeft) {
     if (!x) return;

@@ -19,7 +19,9 @@ namespace opbook::pooling {
 
 using Stream = cudaStream_t;
 
-constexpr int kSharedBytes = 31 * 1024, kMinTile = 16;
+constexpr int kMinTile = 16;
+constexpr int kUsualSharedBytes = 31 * 1024,
+              kMaxSharedBytes = 48 * 1024;  // a T4 has room for two, or one
 
 struct Plan {
   Direction direction;
@@ -247,7 +249,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 // For channels-last memory. A pixel's channels lie side by side, so a diagonal is no harder to
 // fetch than a row. A thread takes N planes, and states pass through shared memory.
 template <class Rule, class Real, int N, class... E>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxThreads, 2)  // or ptxas spills, to fit more blocks
     sweep_pixels(const __grid_constant__ Plan plan, void* above_seam, void* beside_seam,
                  const __grid_constant__ View<E>... views) {
   using States = Pack<typename Rule::State, N>;
@@ -309,17 +311,24 @@ void sweep(Direction direction, const int64_t (&size)[4], View<double> seams, St
     planes = size[0] * packs * N, threads = threads_for(plan.rows * plan.lanes);
     shared_bytes = 2 * threads * N * sizeof(State);
   } else {
-    // Whole rows lie end to end in memory, so a tile takes them if half a warp of them fits.
     auto bytes = [&] {
       return int((plan.columns * sizeof(State) + 15) / 16 * 16) +
              (Staged<E>::bytes(views, plan.rows, plan.columns) + ...);
     };
-    plan.rows = min(plan.height, int64_t{kWarp}), plan.columns = min(plan.width, int64_t{256});
-    while (plan.rows > kMinTile && bytes() > kSharedBytes) --plan.rows;
-    if (plan.columns < plan.width || bytes() > kSharedBytes) {
-      plan.rows = min(plan.height, int64_t{kWarp}), plan.columns = min(plan.width, int64_t{64});
-      while (plan.columns > kMinTile && bytes() > kSharedBytes)
-        plan.columns = plan.columns > 32 ? 32 : kMinTile;
+    auto fits = [&](int64_t rows, int64_t columns, int limit) {
+      plan.rows = min(plan.height, rows), plan.columns = min(plan.width, columns);
+      return bytes() <= limit;
+    };
+    // Whole rows lie end to end in memory, so a tile takes them if half a warp of them fits.
+    auto fits_whole_rows = [&](int limit) {
+      for (int rows = kWarp; rows >= kMinTile && plan.width <= 256; --rows) {
+        if (fits(rows, plan.width, limit)) return true;
+      }
+      return false;
+    };
+    if (!fits_whole_rows(kUsualSharedBytes) && !fits(kWarp, 64, kUsualSharedBytes) &&
+        !fits(kWarp, 32, kUsualSharedBytes) && !fits_whole_rows(kMaxSharedBytes)) {
+      fits(kMinTile, 32, kMaxSharedBytes);
     }
     plan.rows = ceil_div(plan.height, ceil_div(plan.height, plan.rows));  // of equal heights
     threads = threads_for(plan.rows * plan.columns / 4), shared_bytes = bytes();

@@ -60,8 +60,7 @@ void scan_row(const Job& job, int64_t b, int64_t c) {
     auto last = [&](const Tensor& tensor) {
       return get<Format>(tensor, tensor.offset({0, b, c, length - 1}));
     };
-    Line<Format>(job.grad_h0, job.grad_h0.offset({0, 0, b, c}), 1)
-        .put(0, splat<V>(last(job.f) * last(job.sums)));
+    put<Format>(job.grad_h0, job.grad_h0.offset({0, 0, b, c}), last(job.f) * last(job.sums));
   }
 }
 

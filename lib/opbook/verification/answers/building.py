@@ -26,10 +26,10 @@ from opbook.verification.running import Mishap
 from opbook.verification.sizes import Sizes
 
 #: The builds of so many answers are kept. One takes about 9 MB.
-MOST_KEPT = 200
+MAX_KEPT = 200
 _COMPLAINT = re.compile(r"\berror\b|undefined (reference|symbol)|simulat(or|ed GPU) (lacks|has no)")
 _COMMAND = re.compile(r"\[\d+/\d+\] |FAILED: |OPBOOK_FAST=|ninja: |Error building extension")
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 def with_lines_of(source: str, text: str, path: Path) -> str:
@@ -51,7 +51,7 @@ def with_lines_of(source: str, text: str, path: Path) -> str:
 
 
 def _clear_out(root: Path) -> None:
-    for folder in sorted(root.glob("*/"), key=lambda each: -each.stat().st_mtime)[MOST_KEPT:]:
+    for folder in sorted(root.glob("*/"), key=lambda each: -each.stat().st_mtime)[MAX_KEPT:]:
         try:
             with FileLock(folder / "in_use", timeout=0):
                 shutil.rmtree(folder, ignore_errors=True)
@@ -62,7 +62,7 @@ def _clear_out(root: Path) -> None:
 def _does_not_build(error: Exception) -> NotChecked:
     lines = [line for line in str(error).splitlines() if not _COMMAND.match(line)]
     first = next((at for at, line in enumerate(lines) if _COMPLAINT.search(line)), 0)
-    lines = [line[:300] for line in lines[first : first + _MOST_LINES]] or [repr(error)[:300]]
+    lines = [line[:300] for line in lines[first : first + _MAX_LINES]] or [repr(error)[:300]]
     return NotChecked(
         "\n".join(["It does not build: " + re.sub(r"^\S*/", "", lines[0]), *lines[1:]])
     )

@@ -24,7 +24,7 @@ from opbook.verification.sizes import Sizes
 
 #: The work of the first case, and of those with other values and layouts.
 _FIRST_WORK, _SMALL_WORK = 2**18, 2**14
-_MOST_ELEMENTS = 2**26
+_MAX_ELEMENTS = 2**26
 #: CPU seconds for larger sizes, for other inputs, and to excuse a failure and to shrink it.
 _TO_GROW, _FOR_OTHERS, _TO_CURE, _TO_SHRINK = 9, 8, 12, 3
 #: Each of the first two ends by this time, unless that would leave it less than `_LEAST`.
@@ -92,7 +92,7 @@ class Examination:
 
     def _load(self) -> None:
         sizes, weight = self._base.sizes, self._scales.weight(self._base.sizes)
-        if weight and weight.largest > _MOST_ELEMENTS:
+        if weight and weight.largest > _MAX_ELEMENTS:
             raise NotChecked(
                 f"The problem does not shrink below a tensor of {weight.largest:,} elements. Only "
                 "numbers at the top of its file, or in its two functions, are taken for sizes."

@@ -9,7 +9,7 @@ from dataclasses import replace
 from opbook.verification.answers.findings import Finding, Result
 from opbook.verification.answers.scales import Scales
 from opbook.verification.answers.trials import Attempt, Trials
-from opbook.verification.description import MOST_ELEMENTS
+from opbook.verification.description import MAX_ELEMENTS
 from opbook.verification.sizes import Sizes
 
 #: About the fastest that the simulator goes. A case that a fault cut short tells no better.
@@ -65,7 +65,7 @@ class Search:
             self.was_cut_short = True
             return Result(untried="there was no time left")
         weight = self.scales.weight(attempt.sizes)
-        if not weight or weight.largest > MOST_ELEMENTS:
+        if not weight or weight.largest > MAX_ELEMENTS:
             return Result(untried="the reference does not take those sizes, or they are too large")
         return self.run(attempt, limit)
 
@@ -79,7 +79,7 @@ class Search:
             if known * max(sizes[name] / size for name, size in start.sizes.items()) > seconds:
                 continue  # and spare the weighing
             weight = scales.weight(sizes)
-            fits = weight and weight.largest <= MOST_ELEMENTS and scales.is_alike(sizes)
+            fits = weight and weight.largest <= MAX_ELEMENTS and scales.is_alike(sizes)
             if fits and known * scales.growth(start.sizes, sizes) <= seconds:
                 return index
         return None

@@ -39,7 +39,7 @@ from opbook.verification.survey import surveyed
 #: Cases share their parameters if their seeds differ by this.
 _SAME_PARAMETERS = 4
 #: Above this, a difference gets fewer of the slow experiments that could excuse it.
-_MOST_FOR_ALL_DRAWS = 2**16
+_MAX_FOR_ALL_DRAWS = 2**16
 _SMALL_ERROR = (
     "That is more than rounding, but may be an approximation, such as tanh for GELU. "
     "`--rtol` and `--atol` can allow it."
@@ -285,7 +285,7 @@ class _Trial:
             leaves = {*theirs.description.inputs, *theirs.description.state}
             case, result.graded = replace(case, frozen=frozenset(leaves - {*graded})), graded
 
-        is_small = theirs.description.elements({}) <= _MOST_FOR_ALL_DRAWS
+        is_small = theirs.description.elements({}) <= _MAX_FOR_ALL_DRAWS
         judge = Judge(lambda job: self._runs(ours, job), theirs)
         failure = judge(case, 8 if is_small else 2)
         if failure and failure.kind == "changed input":  # the reference may do that too

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <stdexcept>
 #include <type_traits>
 
@@ -131,9 +132,16 @@ __device__ Pack<T, N> load(const T* from) {
   return *reinterpret_cast<const Pack<T, N>*>(from);
 }
 
+// To global memory.
 template <class T, int N>
 __device__ void store(T* to, const Pack<T, N>& pack) {
-  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+  if constexpr (sizeof pack == 16) {  // in some loops nvcc would split an assignment into pieces
+    uint4 bits;
+    memcpy(&bits, &pack, sizeof bits);
+    __stwb(reinterpret_cast<uint4*>(to), bits);
+  } else {
+    *reinterpret_cast<Pack<T, N>*>(to) = pack;
+  }
 }
 
 // How many elements lie between the last multiple of 16 bytes and this one.
@@ -149,17 +157,22 @@ __device__ void copy_rows(T* to, int64_t to_pitch, const T* from, int64_t from_p
                           int count) {
   constexpr int N = kPack<T>;
   if (to_pitch == count && from_pitch == count) count *= rows, rows = 1;
-  const bool is_aligned = misalignment(from) == 0 && (rows == 1 || from_pitch % N == 0);
-  const int packs = (count + N - 1) / N + !is_aligned;
+  auto head_of = [&](int row) {
+    return min((N - misalignment(from + row * from_pitch)) % N, count);
+  };
+  const int packs = count / N;
   for (int item = threadIdx.x; item < rows * packs; item += blockDim.x) {
-    const T* source = from + item / packs * from_pitch;
-    T* target = to + item / packs * to_pitch;
-    const int first = item % packs * N - misalignment(source);
-    if (first >= 0 && first + N <= count) {
-      store(target + first, load<N>(source + first));
-    } else {
-      for (int at = max(first, 0); at < min(first + N, count); ++at) target[at] = source[at];
-    }
+    const int row = item / packs, at = head_of(row) + item % packs * N;
+    if (at + N > count) continue;
+    *reinterpret_cast<Pack<T, N>*>(to + row * to_pitch + at) =
+        load<N>(from + row * from_pitch + at);
+  }
+  if (misalignment(from) == 0 && from_pitch % N == 0 && count % N == 0) return;
+  // What is left lies before a row's first pack, or after its last.
+  for (int item = threadIdx.x; item < rows * 2 * N; item += blockDim.x) {
+    const int row = item / (2 * N), head = head_of(row), k = item % (2 * N);
+    const int at = k < head ? k : k + (count - head) / N * N;
+    if (at < count) to[row * to_pitch + at] = from[row * from_pitch + at];
   }
 }
 

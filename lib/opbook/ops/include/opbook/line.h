@@ -196,4 +196,10 @@ RealOf<Format> get(const Tensor& tensor, int64_t offset) {
                                                  offset)[0];
 }
 
+template <class Format>
+void put(const Tensor& tensor, int64_t offset, RealOf<Format> value) {
+  store<Format>(static_cast<typename Format::Bits*>(tensor.data) + offset,
+                Vector<RealOf<Format>, 1>{value});
+}
+
 }  // namespace opbook
