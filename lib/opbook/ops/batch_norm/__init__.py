@@ -63,12 +63,15 @@ def wanted_dtypes(*parameters: Tensor | None) -> list[torch.dtype | None]:
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     x, weight, bias, given, eps, backend = inputs
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # or autograd fills a tensor of zeros for the statistics
     ctx.save_for_backward(x, weight, output[1] if given is None else given)
     ctx.options = (eps, given is None, x.requires_grad, backend)
     ctx.for_x, ctx.dtypes = x.requires_grad, wanted_dtypes(weight, bias)
 
 
-def _differentiate(ctx: Any, grad_y: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_y: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad_y is None:
+        return (None,) * 6
     grad_x, sums = BACKWARD(grad_y, *ctx.saved_tensors, None, *ctx.options)
     return grad_x if ctx.for_x else None, *parameter_gradients(sums, *ctx.dtypes), None, None, None
 

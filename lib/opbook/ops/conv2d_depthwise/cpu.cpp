@@ -3,12 +3,14 @@
 #include "by_channels.h"
 #include "by_planes.h"
 #include "by_rows.h"
+#include "three_by_three.h"
 
 namespace opbook::depthwise {
 
 template <class Format>
 void apply(const Job& job, bool is_backward) {
   if ((is_backward ? job.x : job.y).numel() == 0) return;
+  if (three_by_three::suits<Format>(job)) return three_by_three::apply<Format>(job, is_backward);
   const bool is_channels_last = by_channels::suits<Format>(job);
   if (!is_channels_last && by_planes::suits<Format>(job)) {
     return by_planes::apply<Format>(job, is_backward);
@@ -78,9 +80,10 @@ void weight_gradient(View<const T> x, View<const T> grad_y, View<T> sums, View<a
   const SumsJob job{x, grad_y, View<T>{sums.data, {1, 1, 1, sums.numel()}, {0, 0, 0, 1}}, partials,
                     window};
   if (grad_y.numel() > 0) {
-    by_channels::suits<Format>(job) ? by_channels::sum_each_sample<Format>(job)
-    : by_planes::suits<Format>(job) ? by_planes::sum_each_sample<Format>(job)
-                                    : by_rows::sum_each_sample<Format>(job);
+    three_by_three::suits<Format>(job) ? three_by_three::sum_each_sample<Format>(job)
+    : by_channels::suits<Format>(job)  ? by_channels::sum_each_sample<Format>(job)
+    : by_planes::suits<Format>(job)    ? by_planes::sum_each_sample<Format>(job)
+                                       : by_rows::sum_each_sample<Format>(job);
   }
   sum_partials<Format>(job.partials, x.size[0], job.sums);
 }

@@ -18,9 +18,12 @@ class Lookahead {
   }
 
   OPBOOK_INLINE void fetch() {
-    for (int64_t line = 0; line < lines_; ++line, next_ += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
-    }
+    for (int64_t line = 0; line < lines_; ++line) fetch_a_line();
+  }
+
+  OPBOOK_INLINE void fetch_a_line() {
+    __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
+    next_ += kCacheLine;
   }
 
  private:
