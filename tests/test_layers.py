@@ -1,6 +1,7 @@
 """Each package imports only what docs/architecture.md allows it, at any depth of its code."""
 
 import ast
+import re
 from importlib.util import resolve_name
 
 import pytest
@@ -14,7 +15,7 @@ LAYERS += ["course", "bench", "doctor", "commands", "__init__", "__main__"]
 #: Modules at the top level that import no package, and that any may import.
 SHARED = {path.stem for path in PACKAGE.glob("_[a-z]*.py")}
 ONLY = {
-    "ops": {"toolchain", "sim"},
+    "ops": {"toolchain", "sim", "loading"},
     "verification": {"toolchain", "sim", "device"},
     "viz": {"sim", "ops"},
 }
@@ -80,3 +81,15 @@ def test_no_package_imports_one_that_it_may_not():
 def test_each_way_to_import_is_seen(source, part):
     assert list(imported(source, "opbook.sim")) == [part]
     assert part not in allowed("sim")
+
+
+PRIVATE = re.compile(
+    r"\btorch(\.\w+)*\._[A-Za-z]|^from torch\S* import .*\b_[A-Za-z]|unittest.*\bmock", re.MULTILINE
+)
+
+
+def test_torch_s_private_names_stand_in_one_place_and_nothing_is_mocked():
+    texts = {str(file.relative_to(PACKAGE)): file.read_text() for file in PACKAGE.rglob("*.py")}
+    found = [name for name, text in texts.items() if PRIVATE.search(text)]
+    assert [name for name in found if not name.startswith("device/")] == ["_torch_private.py"]
+    assert not any("mock" in text for text in texts.values())

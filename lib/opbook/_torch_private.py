@@ -24,7 +24,7 @@ current_backward_pass: Callable[[], int] = _C._current_graph_task_id
 is_tracing: Callable[[], bool] = vars(torch.jit)["is_tracing"]
 
 _KEY = _C.DispatchKey
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+PLAIN_TENSORS = {Tensor, torch.nn.Parameter}
 _NO_TRANSFORM = _C.DispatchKeySet(_KEY.BackendSelect).add(_KEY.ADInplaceOrView).raw_repr()
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -39,7 +39,7 @@ def is_plain_call(tensors: Sequence[Tensor]) -> bool:
     It would not under a mode, a transform, a tracer or the profiler, or for an unusual tensor.
     """
     for tensor in tensors:
-        if type(tensor) not in _PLAIN_TENSORS or not (tensor.is_cpu or tensor.is_cuda):
+        if type(tensor) not in PLAIN_TENSORS or not (tensor.is_cpu or tensor.is_cuda):
             return False
         if tensor.is_neg() or tensor._is_zerotensor() or not _C._has_storage(tensor):
             return False

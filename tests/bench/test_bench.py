@@ -1,17 +1,18 @@
 """The benchmark's own logic. No test here depends on how long anything takes."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opbook import _timing, bench, load_cuda
+from opbook import _timing, bench
 from opbook.__main__ import main
 from opbook._timing import median_times
 from opbook.bench import contests, measure, operators, pooling, traffic
 from opbook.bench.measure import Result
-from opbook.course import traced
 
 CPU = torch.device("cpu")
 
@@ -24,11 +25,11 @@ def test_the_timer_interleaves_and_reports_medians_without_the_warm_up(monkeypat
     assert all(set(order[i : i + 2]) == {"a", "b"} for i in range(0, 8, 2))
 
 
-@pytest.mark.parametrize(("value", "status"), [(1.5, 0), (2.5, 1), (float("nan"), 1)])
-def test_a_missed_target_fails_the_command(value, status, monkeypatch, capsys):
+@pytest.mark.parametrize(("value", "status"), [(1.5, 0), (2.5, 0), (3.5, 1), (float("nan"), 1)])
+def test_a_figure_past_its_floor_fails_the_command(value, status, monkeypatch, capsys):
     monkeypatch.setitem(bench.SUITES, "pooling", lambda _: [Result("it", value, "×", at_most=2)])
     assert main(["bench", "pooling", "--threads", str(torch.get_num_threads())]) == status
-    assert ("MISSED" in capsys.readouterr().out) == bool(status)
+    assert ("FAILED" in capsys.readouterr().out) == bool(status)
 
 
 def test_values_are_checked_before_anything_is_timed(monkeypatch):
@@ -36,7 +37,7 @@ def test_values_are_checked_before_anything_is_timed(monkeypatch):
     assert len(list(pooling.run(CPU))) == 5
     for module in (pooling, contests):
         monkeypatch.setattr(
-            module, "median_times", lambda *_, **__: pytest.fail("a wrong kernel was timed")
+            module, "timed", lambda *_, **__: pytest.fail("a wrong kernel was timed")
         )
     monkeypatch.setattr(pooling, "directional_pool", lambda x, *_: x)
     with pytest.raises(AssertionError, match="not equal"):
@@ -70,25 +71,8 @@ def test_the_limit_moves_the_bytes_that_it_is_given(read, written):
     assert reads.count == (100 * read if read >= sum(written) else 0)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("name", contests.usual(CPU))
-def test_cuda_traffic_is_near_the_fewest_sectors_with_no_bank_conflict(name):
-    """These are counts, and the same on every machine."""
-    contest = contests.usual(CPU, shapes=[(1, 2, 32, 56), (1, 2, 512), (32, 256)])[name]()
-    sectors, conflicts = traffic.counts(name, contest)
-    assert 1 <= sectors.value <= 1.25 and conflicts.value == 0
-
-
-def test_a_wasteful_kernel_has_more_than_the_fewest_sectors():
-    kernel = load_cuda(
-        "__global__ void k(float* y) {for (int i = 0; i < 8; ++i) y[8 * threadIdx.x + i] = 1; }"
-    ).k
-    launch = traced(kernel[1, 32], torch.empty(256))
-    assert (launch.sectors, traffic.fewest_sectors(launch)) == (256, 32)
-
-
 def test_the_results_are_written_as_json_and_as_a_chart(tmp_path, monkeypatch):
-    results = [Result("it", 3, "×", at_most=2, times={"ours": 3, "eager": 5, "limit": 1})]
+    results = [Result("it", 4, "×", at_most=2, times={"ours": 4, "eager": 5, "limit": 1})]
     monkeypatch.setitem(bench.SUITES, "pooling", lambda _: results)
     folder = tmp_path / "new folder"
     assert main(
@@ -101,8 +85,36 @@ def test_the_results_are_written_as_json_and_as_a_chart(tmp_path, monkeypatch):
 
 
 def test_on_a_gpu_the_aim_is_a_share_of_the_limit():
-    result = bench._for_a_gpu(Result("it", 9, "×", at_most=2, times={"ours": 5, "limit": 4}))
-    assert (result.value, result.is_met) == (0.8, True)
+    times = {"ours": 5, "limit": 4, "eager": 6, "compiled": 4.5}
+    results = bench._for_a_gpu(Result("it", 9, "×", at_most=2, times=times))
+    assert [(r.value, r.is_met, r.clears_the_floor) for r in results] == [
+        (0.8, True, True),
+        (0.9, False, True),
+    ]
+
+
+@pytest.mark.parametrize(("value", "clears"), [(1.4, True), (1.3, False), (float("nan"), False)])
+def test_a_speedup_has_its_floor_below_its_target(value, clears):
+    assert Result("it", value, "×", at_least=2).clears_the_floor == clears
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", traffic.contests())
+def test_cuda_traffic_is_near_the_fewest_sectors(name):
+    """These are counts, and the same on every machine."""
+    contest = traffic.contests([(1, 32, 16, 56), (1, 2, 512), (64, 256)])[name]()
+    assert all(1 <= result.value <= 1.1 for result in traffic.counts(name, contest))
+
+
+@pytest.mark.full
+def test_the_gpu_s_benchmark_runs_on_the_simulated_device_and_gives_no_figures(tmp_path):
+    command = [sys.executable, "-m", "opbook"]
+    command += ["run", *command, "bench", "--device", "cuda", "--out", str(tmp_path)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    suites = json.loads((tmp_path / "bench.json").read_text(encoding="utf-8"))["suites"]
+    assert tuple(suites) == bench.ON_A_GPU and " ms" not in done.stdout
+    assert all(r["value"] is None and not r["times"] for found in suites.values() for r in found)
 
 
 @pytest.mark.parametrize(

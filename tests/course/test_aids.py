@@ -40,7 +40,7 @@ def test_a_gpu_without_nvcc_says_what_to_install_and_goes_on(monkeypatch, tmp_pa
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "RTX")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    time_on_gpu(lambda: KERNELS.recipe("cuda", [86]))
+    time_on_gpu(lambda: KERNELS.cuda([torch.float32]).build_for_gpu(print, [86]))
     assert re.search("not timed. nvcc was not found.* install the CUDA", capsys.readouterr().out)
 
     monkeypatch.setattr(aids, "find_nvcc", lambda: None)

@@ -37,9 +37,11 @@ def test_its_times_are_never_given_as_a_gpus(capsys):
     assert "simulated" in torch.cuda.get_device_name()
     time_on_gpu(lambda: pytest.fail("nothing is to be timed"))
     assert capsys.readouterr().out == "These are timed only where there is a GPU.\n"
-    with pytest.raises(SystemExit):
-        main(["bench", "--device", "cuda"])
-    assert "needs a real GPU" in capsys.readouterr().err
+    assert (
+        main(["bench", "calls", "--device", "cuda", "--threads", str(torch.get_num_threads())]) == 0
+    )
+    report = capsys.readouterr().out
+    assert "simulated" in report and report.count(" ran\n") == 2 and "µs" not in report
 
 
 @pytest.mark.filterwarnings("error:.*CUDA")

@@ -3,7 +3,7 @@
 import copy
 import pickle
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn.utils import prune
 from torch.testing import assert_close
 
+import opbook
 from opbook.bench.plain_densenet import PlainBlock
 from opbook.compat.sync_batchnorm import DataParallelWithCallback, convert_model
 from opbook.nn import DenseBlock, DenseBottleneck, DenseNet
@@ -238,3 +239,17 @@ def test_bad_sizes_are_named():
         DenseBlock(2, 3, 0)
     with pytest.raises(TypeError, match="num_layers must be an int"):
         DenseNet(block_config=(1.5,))
+
+
+def test_a_block_measures_each_feature_map_once_and_launches_in_step_with_its_depth():
+    block, x = opbook.nn.DenseBlock(5, 4, 2), torch.randn(2, 4, 3, 3, requires_grad=True)
+    with opbook.backend("sim"), opbook.profile(registers=False) as profile:
+        y = block(x)
+        y.sum().backward()
+    launches = Counter()
+    for kernel in profile.kernels:
+        launches[kernel.name] += kernel.launches
+    # A layer has two norms. Backward normalizes again.
+    assert (launches["add_up_forward"], launches["apply_forward"], launches.total()) == (10, 20, 70)
+    with opbook.backend("reference"):
+        assert_close(y, block(x))

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import torch
+
 import opbook
 from opbook import Input, ops
 from opbook.course import gradients_of
@@ -21,13 +23,40 @@ class Case(NamedTuple):
     options: dict
     #: PyTorch's convolution rounds differently on another number of threads.
     convolves_in_torch: bool = False
+    #: Whether `verify` also tries infinities and NaN.
+    nonfinite: bool = False
+    has_second_derivatives: bool = False
+    #: Whether its later inputs may have sizes of 1, or no axes.
+    broadcasts: bool = False
 
 
 GATES = Input("B C T", range=(-1, 1))
 WINDOWS = {"stride": [1, (2, 3)], "padding": [1, (3, 2)], "dilation": [1, (1, 2)]}
 IMAGES = {"N": (0, 2), "C": (0, 17), "H": (1, 33), "W": (3, 65)}
 
+
+def pooling(direction, mode):
+    def pool(x, guide):
+        if mode == "mean" and torch.is_tensor(guide) and guide.is_floating_point():
+            guide = guide.sigmoid() / 2  # or the mean would divide by nearly zero
+        return ops.directional_pool(x, guide, direction, mode)
+
+    inputs = ["N C H W", Input("N 1 H W", range=(0, 1))]
+    return Case(
+        pool,
+        [(2, 3, 4, 5), (2, 1, 4, 5)],
+        inputs,
+        IMAGES | {"H": (1, 5), "W": (1, 9)},
+        {},
+        broadcasts=True,
+    )
+
+
 CASES = {
+    "max_pool": pooling("i5", "max"),
+    "mean_pool": pooling("top_right", "mean"),
+    "select_pool": pooling("bottom_left", "select"),
+    "ncrelu": Case(ops.ncrelu, [(2, 3, 4, 5)], ["N C H W"], {}, {}, nonfinite=True),
     "linear_scan": Case(
         ops.linear_scan,
         [(2, 3, 11), (2, 3, 11), (2, 3)],
@@ -42,7 +71,12 @@ CASES = {
         partial(ops.cdgmm, side="left"), [(3, 5, 2), (3, 2)], ["M N 2", "M 2"], {}, {}
     ),
     "im2col": Case(
-        partial(ops.im2col, kernel_size=(2, 3)), [(2, 2, 3, 5)], ["N C H W"], IMAGES, WINDOWS
+        partial(ops.im2col, kernel_size=(2, 3)),
+        [(2, 2, 3, 5)],
+        ["N C H W"],
+        IMAGES,
+        WINDOWS,
+        has_second_derivatives=True,
     ),
     "col2im": Case(
         partial(ops.col2im, kernel_size=(2, 3)),
@@ -50,6 +84,7 @@ CASES = {
         ["N C 2 3 H W"],
         IMAGES | {"C": (0, 3)},
         WINDOWS | {"padding": [0, 1]},
+        has_second_derivatives=True,
     ),
     "conv2d_depthwise": Case(
         ops.conv2d_depthwise,

@@ -13,7 +13,6 @@ from tests.ops.cases import CASES, on, outcome
 
 FUNCTIONS = {name: (case.function, case.shapes) for name, case in CASES.items()} | {
     "pooling": (ops.directional_pool, [(2, 40, 50, 60)] * 2),  # enough to use the thread pool
-    "ncrelu": (ops.ncrelu, [(2, 3, 5)]),
 }
 
 

@@ -1,4 +1,4 @@
-"""Directional pooling as a PyTorch operator: transforms, autograd's edges, and bad input."""
+"""Directional pooling as a PyTorch operator, beyond what test_promises.py asks of all."""
 
 import os
 import threading
@@ -23,32 +23,6 @@ BACKWARD = torch.ops.opbook.directional_pool_backward.default
 def leaves(device):
     x, guide, _ = random_inputs((2, 3, 4, 5), device, torch.float64)
     return x.requires_grad_(), guide.requires_grad_()
-
-
-@every_mode
-@pytest.mark.parametrize("guide_shape", [(2, 1, 4, 5), pytest.param(None, marks=pytest.mark.full)])
-def test_opcheck(mode, guide_shape, device):
-    x, guide, grad_y = random_inputs((2, 3, 4, 5), device, guide_shape=guide_shape)
-    x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
-    guide = guide.requires_grad_() if guide_shape else None
-    arguments = (x, guide, "top_right", mode, mode != "mean", "native")
-    assert set(torch.library.opcheck(FORWARD, arguments).values()) == {"SUCCESS"}
-
-    winners = None if mode == "mean" else FORWARD(*arguments)[1]
-    tensors = [None if t is None else t.detach() for t in (grad_y, guide, winners, x)]
-    arguments = (*tensors, "top_right", mode, guide is not None, "native")
-    assert set(torch.library.opcheck(BACKWARD, arguments).values()) == {"SUCCESS"}
-
-
-@every_mode
-def test_compiles_whole_with_dynamic_shapes(mode, device):
-    torch.compiler.reset()
-    compiled = torch.compile(directional_pool, fullgraph=True, dynamic=True, backend="aot_eager")
-    for shape in [(2, 3, 4, 5), (3, 2, 7, 6)]:
-        x, guide, grad_y = random_inputs(shape, device, guide_shape=(shape[0], 1, *shape[2:]))
-        y = compiled(x.requires_grad_(), guide.requires_grad_(), "bottom_left", mode)
-        got = (y, *torch.autograd.grad(y, (x, guide), grad_y))
-        assert_close(got, results(x, guide, grad_y, "bottom_left", mode, "reference"))
 
 
 @pytest.mark.full
@@ -76,7 +50,7 @@ def test_a_compiled_function_follows_the_backend(monkeypatch):
     compiled = torch.compile(directional_pool, fullgraph=True, backend="eager")
     x = torch.tensor([[2.0, 1.0]])
     assert compiled(x).tolist() == [[2, 2]]
-    monkeypatch.setattr(passes.KERNELS, "run", lambda *_: pytest.fail("the kernel ran"))
+    monkeypatch.setattr(passes.KERNELS, "run", lambda *_, **__: pytest.fail("the kernel ran"))
     with opbook.backend("reference"):
         assert compiled(x).tolist() == [[2, 2]]
 
@@ -85,7 +59,7 @@ def test_a_compiled_function_follows_the_backend(monkeypatch):
 @pytest.mark.parametrize("in_dims", [(0, 0), (2, None), (None, 1)])
 @pytest.mark.parametrize("batch", [3, 0])
 @pytest.mark.filterwarnings("error")
-def test_vmap(mode, in_dims, batch, device):
+def test_vmap_with_a_guide_of_lower_rank(mode, in_dims, batch, device):
     x, guide, grad_y = random_inputs((batch, 2, 4, 5), device, guide_shape=(batch, 4, 5))
     x, guide = (
         (torch.rand(t.shape[1:], device=device) if dim is None else t).requires_grad_()
@@ -98,32 +72,6 @@ def test_vmap(mode, in_dims, batch, device):
     expected = reference.directional_pool(x.expand(y.shape), guide.unsqueeze(-3), "top_right", mode)
     assert_close(y, expected)
     assert_close(*(torch.autograd.grad(out, (x, guide), grad_y) for out in (y, expected)))
-
-
-@every_mode
-@pytest.mark.filterwarnings("error")
-def test_vmap_over_backward(mode, device):
-    x, guide, _ = random_inputs((2, 3, 4), device, guide_shape=(3, 4))
-    y = directional_pool(x.requires_grad_(), guide.requires_grad_(), mode=mode)
-    upstream = torch.randn(5, *y.shape, device=device)
-
-    def gradients(grad_y):
-        return torch.autograd.grad(y, (x, guide), grad_y, retain_graph=True)
-
-    one_by_one = [torch.stack(each) for each in zip(*map(gradients, upstream), strict=True)]
-    assert_close(list(torch.vmap(gradients)(upstream)), one_by_one)
-
-
-@every_mode
-def test_autocast_forward_and_backward_outside_it(mode, device):
-    x, guide, grad_y = random_inputs((2, 4, 5), device)
-    x = x.bfloat16().requires_grad_()
-    with torch.autocast(device.type, torch.bfloat16):
-        y = directional_pool(x, guide.requires_grad_(), mode=mode)
-        assert directional_pool(x, mode=mode).dtype == torch.bfloat16
-    y.backward(grad_y)
-    expected = results(x.float(), guide, grad_y, "top_left", mode, "reference")
-    assert_close((y, x.grad, guide.grad), (expected[0], expected[1].bfloat16(), expected[2]))
 
 
 def _jvp(pool, x):
@@ -180,32 +128,6 @@ def test_the_reference_has_the_other_derivatives(mode):
         assert torch.autograd.gradgradcheck(pool, inputs)
 
 
-@every_mode
-def test_an_output_may_be_edited_in_place(mode, leaves):
-    got = torch.autograd.grad(directional_pool(*leaves, mode=mode).mul_(3).sum(), leaves)
-    upstream = torch.full_like(leaves[0], 3)
-    assert_close(got, results(*leaves, upstream, "top_left", mode, "reference")[1:])
-
-
-@pytest.mark.parametrize("mode", ["max", "mean"])
-@pytest.mark.parametrize("edited", [0, 1])
-def test_an_input_edited_in_place_is_noticed(mode, edited, leaves):
-    inputs = [t.clone() for t in leaves]
-    y = directional_pool(*inputs, mode=mode)
-    inputs[edited].add_(1)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        y.sum().backward()
-
-
-@every_mode
-@pytest.mark.parametrize("wanted", [0, 1])
-def test_one_gradient_alone(mode, wanted, leaves):
-    grad_y = torch.randn_like(leaves[0])
-    inputs = [t if index == wanted else t.detach() for index, t in enumerate(leaves)]
-    [got] = torch.autograd.grad(directional_pool(*inputs, mode=mode), inputs[wanted], grad_y)
-    assert_close(got, results(*leaves, grad_y, "top_left", mode, "reference")[1 + wanted])
-
-
 def test_a_graph_traced_without_gradients_can_still_train(leaves):
     y, _ = FORWARD(*leaves, "i4", "max", False, "native")
     expected = results(*leaves, torch.ones_like(y), "i4", "max", "reference")[1:]
@@ -221,7 +143,7 @@ def test_channels_last_stays_channels_last(leaves):
 def test_backward_runs_on_the_backend_of_forward(monkeypatch, leaves):
     native = directional_pool(*leaves)
     entries, run = [], passes.KERNELS.run
-    monkeypatch.setattr(passes.KERNELS, "run", lambda *a: (entries.append(a[0]), run(*a)))
+    monkeypatch.setattr(passes.KERNELS, "run", lambda *a, **k: (entries.append(a[0]), run(*a, **k)))
     with opbook.backend("reference"):
         plain = directional_pool(*leaves)
         native.sum().backward()

@@ -19,7 +19,7 @@ def test_forward_and_backward_are_simulated_wherever_backward_is_called():
         on("sim", ncrelu)(on("sim", directional_pool)(x)).sum().backward()
         ncrelu(x).sum().backward()
     kernels = [launch.kernel for launch in trace.launches]
-    assert kernels == ["wavefront", "elementwise", "elementwise", "wavefront"]
+    assert kernels == ["sweep_planes", "ncrelu_dense", "ncrelu_strided", "sweep_planes"]
 
 
 def test_a_first_simulated_call_can_be_compiled_and_batched():
@@ -28,12 +28,6 @@ def test_a_first_simulated_call_can_be_compiled_and_batched():
     with opbook.trace() as trace:
         assert_close(on("sim", compiled)(x), compiled(x))
     assert len(trace.launches) == 1
-
-
-@pytest.mark.full
-def test_verify_ncrelu():
-    simulated, reference = on("sim", ncrelu), on("reference", ncrelu)
-    opbook.verify(simulated, reference, ["N C H W"], dtypes=DTYPES, nonfinite=True, time_budget=1)
 
 
 @pytest.mark.full
@@ -66,21 +60,28 @@ def test_pooling_equals_the_cpu_bit_for_bit(direction, mode):
 
 
 @pytest.mark.parametrize(
-    ("multiprocessors", "model", "shape", "block"),
+    ("multiprocessors", "shape", "is_channels_last", "grid", "launches"),
     [
-        (40, "T4", (1, 9, 1030), 192),  # strips that are joined by seams
-        (40, "T4", (1, 1030, 40), 64),
-        (132, "H100", (1, 45, 1030), 352),
-        (1, "T4", (17, 9, 70), 32),  # more planes than fill the GPU
-        pytest.param(40, "T4", (1, 1027, 1030), 192, marks=pytest.mark.full),
+        (40, (1, 1, 9, 530), False, (1, 1), 1),  # one block takes tiles side by side
+        (40, (1, 2, 70, 21), False, (2, 1), 1),  # and one below another
+        (40, (1, 1, 70, 270), False, (1, 3), 7),  # a launch for each diagonal of tiles
+        (1, (1, 1, 70, 270), False, (1, 1), 1),  # the plane fills the GPU
+        (40, (2, 36, 35, 3), True, (4, 1), 1),  # a last pack of channels alone in its block
+        (40, (1, 5, 2, 131), True, (1, 1), 1),  # a pack that is not whole
+        pytest.param(40, (1, 20, 67, 259), True, (1, 3), 5, marks=pytest.mark.full),
     ],
 )
-def test_each_shape_of_launch(multiprocessors, model, shape, block, monkeypatch):
+def test_each_shape_of_launch(
+    multiprocessors, shape, is_channels_last, grid, launches, monkeypatch
+):
     monkeypatch.setattr(limits, "MULTIPROCESSORS", multiprocessors)
-    monkeypatch.setenv("OPBOOK_GPU", model)
     inputs = random_inputs(shape, "cpu")
-    with opbook.trace() as trace:
-        on("sim", directional_pool)(*(t[:, :1] for t in inputs[:2]))
-    assert trace.launches[0].block == (block, 1, 1)
+    if is_channels_last:
+        inputs = [t.contiguous(memory_format=torch.channels_last) for t in inputs]
+    with opbook.profile(registers=False) as profile:
+        on("sim", directional_pool)(*inputs[:2])
+    [kernel] = profile.kernels
+    assert kernel.name == ("sweep_pixels" if is_channels_last else "sweep_planes")
+    assert (kernel.grid[:2], kernel.launches) == (grid, launches)
     for pool in [("i6", "max"), ("top_right", "mean"), ("bottom_left", "select")]:
         assert_close(results(*inputs, *pool, "sim"), results(*inputs, *pool), rtol=0, atol=0)

@@ -43,7 +43,12 @@ def calls_in(case, inputs):
 
 def verify(case, backend, **settings):
     functions = on(backend, case.function), on("reference", case.function)
-    settings |= {"sizes": case.sizes, "options": case.options, "time_budget": 1}
+    settings |= {
+        "sizes": case.sizes,
+        "options": case.options,
+        "nonfinite": case.nonfinite,
+        "time_budget": 1,
+    }
     opbook.verify(*functions, case.inputs, **settings)
 
 
@@ -92,6 +97,17 @@ def test_opcheck(case, inputs):
         torch.library.opcheck(operator, leaves)
 
 
+def test_a_plain_call_equals_one_through_the_dispatcher(case, inputs):
+    plain = outcome(case.function, *inputs)
+    with Calls():
+        assert_close(outcome(case.function, *inputs), plain, rtol=0, atol=0)
+    negated = [torch._neg_view(-tensor) for tensor in inputs]  # whose memory holds other values
+    assert_close(outcome(case.function, *negated), plain, rtol=0, atol=0)
+    with torch.autograd.profiler.profile() as profile:
+        case.function(*inputs)
+    assert any(event.name.startswith("opbook::") for event in profile.function_events)
+
+
 def test_a_registered_operator_survives_tensors_that_do_not_fit(case, inputs):
     for operator, arguments in calls_in(case, inputs):
         places = [index for index, a in enumerate(arguments) if torch.is_tensor(a)]
@@ -102,7 +118,8 @@ def test_a_registered_operator_survives_tensors_that_do_not_fit(case, inputs):
             if len(places) > 1:  # it has another tensor to agree with
                 wrongs.append(tensor.float())
             if index > 0:  # the first one sets the sizes
-                wrongs.append(tensor[(slice(1),) * min(tensor.dim(), 2)])
+                smaller = tensor[(slice(1),) * min(tensor.dim(), 2)]
+                wrongs.append(torch.cat([tensor, tensor]) if case.broadcasts else smaller)
             for wrong in wrongs:
                 with pytest.raises((ValueError, TypeError)):
                     operator(*arguments[:index], wrong, *arguments[index + 1 :])
@@ -157,7 +174,7 @@ def test_other_derivatives_are_right_or_raise(case, inputs):
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         torch.func.jvp(case.function, tuple(inputs), tuple(inputs))
     leaves = [t.requires_grad_() for t in inputs]
-    if len(leaves) == 1:  # im2col and col2im, whose backward passes are each other
+    if case.has_second_derivatives:  # im2col and col2im, whose backward passes are each other
         assert torch.autograd.gradgradcheck(case.function, leaves)
     else:
         first = torch.autograd.grad(
@@ -196,7 +213,7 @@ def test_offsets_past_32_bits(case, inputs):
 def test_runs_repeat_on_any_number_of_threads(case):
     large = {3: 700, 5: 301, 11: 9000}
     shapes = [
-        shape if len(shape) == 4 and shape[1] == 1 else [large.get(n, n) for n in shape]
+        shape if shape[1:3] in [(1, 1), (1, 2)] else [large.get(n, n) for n in shape]
         for shape in case.shapes
     ]
     if len(shapes[0]) == 6:
@@ -220,7 +237,7 @@ def test_bad_tensors_are_named(case, inputs):
         for bad, error in [
             (3.0, TypeError),
             (inputs[index].long(), TypeError),
-            (inputs[index].sum(), ValueError),
+            (inputs[index].flatten() if case.broadcasts else inputs[index].sum(), ValueError),
         ]:
             with pytest.raises(error, match=r"^\S+ must"):
                 case.function(*inputs[:index], bad, *inputs[index + 1 :])

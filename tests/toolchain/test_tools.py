@@ -94,7 +94,7 @@ def test_loops_use_torchs_threads_with_a_compiler_that_has_no_openmp(script, mon
           });
         }
     """
-    module, threads = load_cpp(source, [_native._HEADERS]), torch.get_num_threads()
+    module, threads = load_cpp(source, [_native.HEADERS]), torch.get_num_threads()
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
@@ -122,7 +122,7 @@ def test_what_cuda_lacks_is_named_and_the_cpu_still_works(
         monkeypatch.setattr(module, "gpu_capabilities", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(BuildError, match=message):
-        KERNELS.recipe("cuda")
+        KERNELS.cuda([torch.float32]).built_for("cuda")
     assert main(["doctor"]) == 0
     report = capsys.readouterr().out
     assert "yes  CUDA cells without a GPU" in report and "no   operators on the GPU" in report

@@ -34,7 +34,7 @@ class Listing:
 
 
 def show_source(what: Callable[..., Any] | Path | str, containing: str = "") -> Listing:
-    """List a Python function, the file at a `Path`, or an operator's, such as `ncrelu/rules.h`.
+    """List a Python function, the file at a `Path`, or an operator's, such as `ncrelu/cuda.cu`.
 
     `containing` picks the top-level definition, with its comment, whose heading holds that text.
     """

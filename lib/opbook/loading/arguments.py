@@ -127,8 +127,11 @@ class View(Pointer):
             return (0,) * 9
         if value.dtype is not self.dtype:
             self._refuse(value)
-        if len(strides := value.stride()) == 4:
-            return (value.data_ptr(), *value.shape, *strides)
+        if len(strides := value.stride()) == 4:  # the usual case, and the quicker
+            (n, c, h, w), (a, b, i, j) = value.shape, strides
+            return value.data_ptr(), n, c, h, w, a, b, i, j
+        if len(strides) == 1:
+            return value.data_ptr(), 1, 1, 1, value.numel(), 1, 1, 1, strides[0]
         if len(strides) > 4:
             raise ValueError(f"{self.where} takes up to 4 dimensions, but got {len(strides)}")
         ones = (1,) * (4 - len(strides))

@@ -2,15 +2,21 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+
+from opbook._torch_private import PLAIN_TENSORS, is_tracing, untraced
 
 FLOATING = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 # Byte offsets must fit in 63 bits, in temporaries of 8 bytes an element too.
 _MAX_ELEMENTS = 2**60 - 1
+_MAX_REMEMBERED = 1024
+
+_Result = TypeVar("_Result")
 
 
 def is_integer(value: object) -> bool:
@@ -32,6 +38,32 @@ def autocast(tensor: Tensor) -> Tensor:
     if kind == "meta" or tensor.dtype == torch.float64 or not torch.is_autocast_enabled(kind):
         return tensor
     return tensor.to(torch.get_autocast_dtype(kind))
+
+
+def remembered(check: Callable[..., _Result]) -> Callable[..., _Result]:
+    """For a check that takes longer than a small kernel, and reads no tensor's values or strides."""
+    results: dict[tuple[object, ...], _Result] = {}
+
+    def recall(*arguments: Any) -> _Result:
+        if torch.compiler.is_compiling() or is_tracing():
+            return untraced(check, *arguments)
+        facts: list[object] = []
+        for value in arguments:
+            if (kind := type(value)) is int or value is None:
+                facts.append(value)
+            elif kind in PLAIN_TENSORS and not value.is_nested:
+                facts += value.shape, value.dtype, value.device, value.layout
+            elif kind in (tuple, list) and set(map(type, value)) == {int}:  # since 1.0 == 1
+                facts.append(tuple(value))
+            else:
+                return check(*arguments)
+        if (result := results.get(key := tuple(facts))) is None:
+            if len(results) >= _MAX_REMEMBERED:
+                results.clear()
+            result = results[key] = check(*arguments)
+        return result
+
+    return recall
 
 
 def result_shape(*shape: int) -> None:
@@ -80,14 +112,6 @@ def on_one_device(first_name: str, first: Tensor, name: str, tensor: Tensor) -> 
 
 def alike(**tensors: Tensor) -> list[Tensor]:
     """Return the tensors, which must share a device and a dtype. Autocast widens them to match."""
-    first, *rest = given = list(tensors.values())
-    for tensor in rest:
-        if tensor.dtype is not first.dtype or tensor.device != first.device:
-            return _widened_alike(tensors)
-    return given
-
-
-def _widened_alike(tensors: Mapping[str, Tensor]) -> list[Tensor]:
     (first_name, first), *others = tensors.items()
     dtype = first.dtype
     for name, tensor in others:

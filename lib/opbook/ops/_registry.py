@@ -15,7 +15,6 @@ from opbook.ops._backend import backend, current_backend
 
 _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
 _USE_REFERENCE = 'Run it under `opbook.backend("reference")`, which has them.'
-_OPTIONS = {str, int, bool, float, type(None)}  # quicker to rule out than to ask `isinstance`
 
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]
@@ -60,12 +59,24 @@ def define(
     torch.library.register_fake(qualified, lambda *args: fake(*args[:-1]), lib=_LIBRARY)
     operator: Function = getattr(torch.ops.opbook, name).default
     torch.library.register_vmap(qualified, lambda *args: batched(operator, *args), lib=_LIBRARY)
-    recorded = _recorded(operator, body, title, setup_context, backward)
+    kinds = [str(argument.type) for argument in schema_of(operator).arguments]
+    single = [at for at, kind in enumerate(kinds) if kind in ("Tensor", "Optional[Tensor]")]
+    listed = [at for at, kind in enumerate(kinds) if kind == "List[Tensor]"]
+    recorded = _recorded(operator, body, title, listed, setup_context, backward)
+
+    def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
+        tensors = []
+        for at in single:
+            if arguments[at] is not None:
+                tensors.append(arguments[at])
+        for at in listed:
+            tensors += arguments[at]
+        return tensors
 
     def autograd_kernel(keys: Any, *arguments: Any) -> Any:
         # `torch.library.register_autograd` would silently take a tangent for zero. The check sits
         # in the dispatcher because nested transforms show one level at a time there.
-        tensors = _tensors_in(arguments)
+        tensors = tensors_in(arguments)
         if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError(f"{title} has no forward-mode derivatives. {_USE_REFERENCE}")
         if _needs_gradient(tensors):
@@ -74,22 +85,12 @@ def define(
 
     def call(*arguments: Any) -> Any:
         # The dispatcher takes longer to reach a Python kernel than a small kernel takes to run.
-        if torch.compiler.is_compiling() or not is_plain_call(tensors := _tensors_in(arguments)):
+        if torch.compiler.is_compiling() or not is_plain_call(tensors := tensors_in(arguments)):
             return operator(*arguments)
         return recorded(None, arguments) if _needs_gradient(tensors) else body(*arguments)
 
     _LIBRARY.impl(name, autograd_kernel, "Autograd", with_keyset=True)
     return call
-
-
-def _tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
-    tensors = []
-    for argument in arguments:
-        if (kind := type(argument)) is list:
-            tensors += _tensors_in(argument[:1]) and argument
-        elif kind is Tensor or (kind not in _OPTIONS and isinstance(argument, Tensor)):
-            tensors.append(argument)
-    return tensors
 
 
 def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
@@ -103,13 +104,13 @@ def _recorded(
     operator: Any,
     body: Function,
     title: str,
+    listed: Sequence[int],
     setup_context: Function | None,
     differentiate: Function,
 ) -> Function:
     """Return a function of the dispatcher's keys, if any, and the arguments, that autograd records."""
     # Autograd does not look inside a list. So a list's tensors also go after the other arguments.
     schema = schema_of(operator)
-    listed = [at for at, a in enumerate(schema.arguments) if str(a.type) == "List[Tensor]"]
     count, returns_list = len(schema.arguments), str(schema.returns[0].type) == "List[Tensor]"
 
     def forward(ctx: Any, keys: Any, *spread: Any) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 
 from torch import Tensor
 
-from opbook._torch_private import untraced
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
 from opbook.ops._window import Pair, Window, options_of
@@ -28,19 +27,21 @@ def conv2d_depthwise(
     >>> conv2d_depthwise(torch.tensor([[[1.0, 4.0, 9.0]]]), torch.tensor([[[[-1.0, 1.0]]]]))
     tensor([[[3., 5.]]])
     """
-    window = untraced(_checked_window, x, weight, bias, stride, padding, dilation)
-    if bias is None:
-        x, weight = _checks.alike(x=x, weight=weight)
-    else:
+    window, are_alike = _checked(x, weight, bias, stride, padding, dilation)
+    if not are_alike and bias is not None:
         x, weight, bias = _checks.alike(x=x, weight=weight, bias=bias)
+    elif not are_alike:
+        x, weight = _checks.alike(x=x, weight=weight)
     if (backend := current_backend()) == "reference":
         return reference.conv2d_depthwise(x, weight, bias, Window.from_options(window))
     return _registry.with_a_batch(_FORWARD, x, 4, weight, bias, window, backend)
 
 
-def _checked_window(
+@_checks.remembered
+def _checked(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair
-) -> list[int]:
+) -> tuple[list[int], bool]:
+    """Return the window, and whether the tensors share a dtype and a device."""
     _checks.floating_tensor("x", x, ranks=[3, 4])
     _checks.floating_tensor("weight", weight, ranks=[4])
     filters, _, height, width = weight.shape
@@ -48,7 +49,9 @@ def _checked_window(
     passes.output_shape(x, weight, window)
     if bias is not None:
         _checks.floating_tensor("bias", bias, shape=(filters,))
-    return window
+    return window, all(
+        t is None or (t.dtype == x.dtype and t.device == x.device) for t in (weight, bias)
+    )
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

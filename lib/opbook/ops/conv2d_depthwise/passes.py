@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from opbook._torch_private import PLAIN_TENSORS
 from opbook.ops import _checks
 from opbook.ops._native import Kernels
 from opbook.ops._tensors import check_like, dense, empty_image, layout_of, runs_cuda, workspace
@@ -15,7 +16,6 @@ from opbook.ops._window import Window
 
 KERNELS = Kernels(Path(__file__).parent, ["forward", "input_gradient", "weight_gradient"])
 
-_PLAIN = Tensor, torch.nn.Parameter
 _MAX_PIECES, _MIN_PIECE = 1024, 512  # for the partial sums of a filter in CUDA
 
 
@@ -39,7 +39,9 @@ _remembered_shape = functools.lru_cache(maxsize=256)(_output_shape)
 def output_shape(x: Tensor, weight: Tensor, window: Sequence[int]) -> tuple[int, ...]:
     """Return y's shape, if the two tensors suit each other and the window."""
     # Working it out takes longer than a small convolution. A tracer's sizes may be symbols.
-    is_plain = not torch.compiler.is_compiling() and type(x) is Tensor and type(weight) in _PLAIN
+    is_plain = (
+        not torch.compiler.is_compiling() and type(x) is Tensor and type(weight) in PLAIN_TENSORS
+    )
     return (_remembered_shape if is_plain else _output_shape)(x.shape, weight.shape, *window)
 
 

@@ -9,7 +9,7 @@
 
 namespace opbook::pooling {
 
-constexpr int kBand = 2;  // rows that are swept together
+constexpr int kBand = 4;  // rows that are swept together
 constexpr int64_t kWidestPatch = kPatchCells / kBand;
 
 // Cuts a plane into patches, in the order of the sweep: whole bands, or pieces of one long band.
@@ -86,16 +86,26 @@ class PlaneSweeper {
     unrolled<kBand>([&](int r) OPBOOK_FLAT {
       if (swept) left[r] = edge_[r + 1], diagonal[r] = edge_[r];
     });
-    for (int64_t step = 0; step < patch.columns + rows - 1; ++step, top += right) {
+    auto take_step = [&](int64_t step, Direction way, bool is_inside) OPBOOK_FLAT {
       unrolled<kBand>([&](int index) OPBOOK_FLAT {
         const int r = kBand - 1 - index;  // from the bottom, before the row above moves on
-        if (r >= rows || uint64_t(step - r) >= uint64_t(patch.columns)) return;
+        if (!is_inside && (r >= rows || uint64_t(step - r) >= uint64_t(patch.columns))) return;
         const State up = r ? left[r ? r - 1 : 0] : above[step];
-        left[r] = cells_.step(direction, top + r * (down - right), cells_done++, left[r], up,
-                              diagonal[r]);
+        left[r] =
+            cells_.step(way, top + r * (down - right), cells_done++, left[r], up, diagonal[r]);
         diagonal[r] = up;
         if (r == kBand - 1) above[step - r] = left[r];  // a shorter band is the last
       });
+      top += right;
+    };
+    // A quadrant's cell waits longest, for its left neighbour. So that gets a loop without tests,
+    // for the middle of a band, where every row has a cell.
+    const bool is_quadrant = !direction.first_is_diagonal && !direction.second_is_diagonal;
+    for (int64_t step = 0; step < patch.columns + rows - 1; ++step) {
+      if (sizeof(State) == sizeof(V) && is_quadrant && step == kBand - 1 && rows == kBand) {
+        for (; step < patch.columns; ++step) take_step(step, Direction{}, true);
+      }
+      take_step(step, direction, false);
     }
     edge_[0] = diagonal[0];
     unrolled<kBand>([&](int r) OPBOOK_FLAT { edge_[r + 1] = left[r]; });

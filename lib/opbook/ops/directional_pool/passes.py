@@ -5,8 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from opbook.ops import _checks
 from opbook.ops._native import Kernels
-from opbook.ops._tensors import empty_like, runs_cuda, turned_like
+from opbook.ops._tensors import check_like, empty_like, runs_cuda, turned_like
 from opbook.ops.directional_pool.directions import DIRECTIONS, check_pool
 
 # A fused multiply-add rounds once where the reference rounds twice, and so moves near ties.
@@ -25,10 +26,15 @@ _MIN_TILE = 16  # rows and columns, in CUDA
 _MAX_STATE = 4  # float64 numbers for a cell, with the spare channels of its pack
 
 
+def _expanded(tensor: Tensor, like: Tensor) -> Tensor:
+    _checks.broadcasts_to("each tensor", tensor, "the first", like)
+    return tensor.expand(like.shape)
+
+
 def _sweep(rule: str, direction: str, like: Tensor, *tensors: Tensor | None) -> None:
     """Run a rule on its inputs and outputs. Inputs are broadcast to the shape of `like`."""
     shape = like.shape
-    planes = [t if t is None or t.shape == shape else t.expand(shape) for t in tensors]
+    planes = [t if t is None or t.shape == shape else _expanded(t, like) for t in tensors]
     if len(shape) > 4:  # outputs of this rank are contiguous, so only an input can be copied
         planes = [t if t is None else t.flatten(0, -4) for t in planes]
     seams = None
@@ -86,6 +92,8 @@ def backward(
     grad_x, grad_guide = allocate_backward(grad_y, guide, winners, x, for_guide)
     grad_y = turned_like(grad_y, grad_x)
     if mode == "select" or (mode == "max" and guide is None):
+        if guide is not None:  # no kernel reads it
+            check_like(_expanded(guide, grad_y), grad_y)
         _sweep("winner_backward", direction, grad_x, grad_y, winners, grad_x)
         return grad_x, grad_guide.zero_()
 
