@@ -1,4 +1,4 @@
-"""Each of the CUDA kernels is reached by the inputs that it is for, and gives the reference's values."""
+"""Each CUDA kernel is reached by the inputs that it is for, and gives the reference's values."""
 
 from functools import partial
 

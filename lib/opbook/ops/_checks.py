@@ -41,7 +41,7 @@ def autocast(tensor: Tensor) -> Tensor:
 
 
 def remembered(check: Callable[..., _Result]) -> Callable[..., _Result]:
-    """For a check that takes longer than a small kernel, and reads no tensor's values or strides."""
+    """For a check that takes longer than a small kernel, and reads no values or strides."""
     results: dict[tuple[object, ...], _Result] = {}
 
     def recall(*arguments: Any) -> _Result:

@@ -108,7 +108,7 @@ def _recorded(
     setup_context: Function | None,
     differentiate: Function,
 ) -> Function:
-    """Return a function of the dispatcher's keys, if any, and the arguments, that autograd records."""
+    """Return a call that autograd records. It takes the dispatcher's keys, or None."""
     # Autograd does not look inside a list. So a list's tensors also go after the other arguments.
     schema = schema_of(operator)
     count, returns_list = len(schema.arguments), str(schema.returns[0].type) == "List[Tensor]"

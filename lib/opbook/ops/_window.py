@@ -13,11 +13,8 @@ _LARGEST = 2**31 - 1  # so that a product of two fits in 64 bits
 
 def pair(name: str, value: Pair, minimum: int) -> tuple[int, int]:
     """Return an int, or (height, width), as the latter."""
-    if type(value) is int and minimum <= value <= _LARGEST:  # the usual cases, and the quicker
+    if type(value) is int and minimum <= value <= _LARGEST:  # the usual case, and the quicker
         return value, value
-    if type(value) is tuple and len(value) == 2 and type(value[0]) is int is type(value[1]):
-        if minimum <= value[0] <= _LARGEST and minimum <= value[1] <= _LARGEST:
-            return value
     both = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(both) != 2 or not all(map(_checks.is_integer, both)):
         raise TypeError(f"{name} must be an int or a pair of ints, but got {value!r}")
