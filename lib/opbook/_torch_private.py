@@ -36,7 +36,8 @@ def is_in_forward_mode() -> bool:
 def is_plain_call(tensors: Sequence[Tensor]) -> bool:
     """Whether the dispatcher would take these straight to autograd and on to a kernel.
 
-    It would not under a mode, a transform, a tracer or the profiler, or for an unusual tensor.
+    It would not under a mode, a transform, a tracer, autocast or the profiler, or for an
+    unusual tensor.
     """
     for tensor in tensors:
         if type(tensor) not in PLAIN_TENSORS or not (tensor.is_cpu or tensor.is_cuda):
@@ -46,9 +47,14 @@ def is_plain_call(tensors: Sequence[Tensor]) -> bool:
     return (
         _C._dispatch_tls_local_include_set().raw_repr() == _NO_TRANSFORM
         and forward_ad._current_level < 0
+        and not _C._is_any_autocast_enabled()
         and not profiler._is_profiler_enabled
         and not _C._is_torch_function_mode_enabled()
     )
+
+
+def is_below_autograd() -> bool:
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_KEY.AutogradFunctionality))
 
 
 def below_autograd(operator: Any, keys: Any, *arguments: Any) -> Any:

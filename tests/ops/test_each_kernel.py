@@ -80,7 +80,7 @@ CASES = [
     (partial(ops.im2col, **WINDOW), [(1, 2, 90, 61)], as_is, BANDS),
     (partial(ops.im2col, **WINDOW), [(1, 2, 6, 7)], strided, "im2col_strided col2im_bands"),
     (THREE, [(1, 1, 2, 3000)], as_is, "im2col_strided col2im_strided"),
-    depthwise((2, 2, 7, 9), misaligned, 3, PLANES, padding=1),
+    depthwise((2, 2, 7, 9), strided, 3, PLANES, padding=1),
     depthwise((1, 1, 90, 56), as_is, 3, PLANES, padding=1, stride=2),
     depthwise((1, 2, 83, 56), as_is, 5, PLANES),
     depthwise((2, 2, 9, 10), as_is, 5, PLANES, padding=(4, 1), stride=2),
@@ -132,6 +132,8 @@ def test_a_scan_of_large_gates_keeps_a_state_of_zero(kernels):
     f, z = torch.full((1, 1, 4096), 3.0, device=kernels), torch.zeros(1, 1, 4096, device=kernels)
     z[..., -2] = 1
     assert ops.linear_scan(f, z)[0, 0].tolist() == [0] * 4094 + [1, 3]
+    f[..., 200:], z[..., 200:] = 0, 1  # an overflowed product meets a gate of zero
+    assert ops.linear_scan(f, z)[0, 0].tolist() == [0] * 200 + [1] * 3896
 
 
 @pytest.mark.parametrize("width", [5, 9, 16, 17, 32, 33, 50])

@@ -103,6 +103,9 @@ def test_a_plain_call_equals_one_through_the_dispatcher(case, inputs):
         assert_close(outcome(case.function, *inputs), plain, rtol=0, atol=0)
     negated = [torch._neg_view(-tensor) for tensor in inputs]  # whose memory holds other values
     assert_close(outcome(case.function, *negated), plain, rtol=0, atol=0)
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    with torch._C._AutoDispatchBelowAutograd():  # as inside another operator's kernel
+        assert not case.function(*leaves).requires_grad
     with torch.autograd.profiler.profile() as profile:
         case.function(*inputs)
     assert any(event.name.startswith("opbook::") for event in profile.function_events)

@@ -47,7 +47,7 @@ def run(device: torch.device) -> Iterator[Result]:
         # A process's memory wavers by about a megabyte, which is 5% of the smallest case.
         yield Result(
             "  growth of its memory",
-            peaks[1] / peaks[0] / _SCALE,
+            peaks[1] / (peaks[0] or torch.nan) / _SCALE,  # a rehearsal may need none
             "× its input's",
             1.05,
             detail=detail,

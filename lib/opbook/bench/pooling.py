@@ -68,8 +68,8 @@ def _kept_for_backward(x: Tensor, guide: Tensor) -> Result:
 
 
 def run(device: torch.device) -> Iterator[Result]:
-    for shape in SHAPES + (GPU_SHAPES if device.type == "cuda" else []):
-        shape = sized(shape, device)
+    for usual in SHAPES + (GPU_SHAPES if device.type == "cuda" else []):
+        shape = sized(usual, device)
         x, guide = torch.randn(shape, device=device), torch.rand(shape, device=device)
         yield from _guided(x, guide)
         unguided = Contest(directional_pool, two_cummax, [without_ties(shape, device)], rereads=0)

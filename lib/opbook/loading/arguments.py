@@ -76,8 +76,9 @@ class Number(Parameter):
             if self.is_narrow:
                 narrow = torch.tensor(float(value), dtype=self.dtype, device="cpu")
                 return (narrow.view(torch.int16).item(),)
+            value = float(value)
             # `struct` refuses a float that is too large, where C makes it infinite.
-            return (ctypes.c_float(value).value if self.dtype == torch.float32 else float(value),)
+            return (ctypes.c_float(value).value if self.dtype == torch.float32 else value,)
         if not isinstance(value, int | numbers.Integral):
             raise TypeError(f"{self.where} takes an integer, but got {type(value).__name__}")
         if (whole := int(operator.index(value))) not in self._range:

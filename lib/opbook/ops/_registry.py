@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from opbook._torch_private import below_autograd, is_plain_call, schema_of
+from opbook._torch_private import below_autograd, is_below_autograd, is_plain_call, schema_of
 from opbook.ops._backend import backend, current_backend
 
 _LIBRARY = torch.library.Library("opbook", "FRAGMENT")
@@ -87,7 +87,9 @@ def define(
         # The dispatcher takes longer to reach a Python kernel than a small kernel takes to run.
         if torch.compiler.is_compiling() or not is_plain_call(tensors := tensors_in(arguments)):
             return operator(*arguments)
-        return recorded(None, arguments) if _needs_gradient(tensors) else body(*arguments)
+        if _needs_gradient(tensors) and not is_below_autograd():
+            return recorded(None, arguments)
+        return body(*arguments)
 
     _LIBRARY.impl(name, autograd_kernel, "Autograd", with_keyset=True)
     return call

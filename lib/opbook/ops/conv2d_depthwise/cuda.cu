@@ -344,10 +344,10 @@ template <class T, class Out>
 Plan<T> plan_for(View<const T> in, View<Out> out, Window window, bool turns) {
   const Axis<int64_t> down = window.rows, across = window.columns;
   Plan<T> plan;
-  const bool is_usual = down.kernel == across.kernel && down.stride == across.stride &&
-                        down.stride <= 2 && down.dilation == 1 && across.dilation == 1 &&
-                        in.size[1] == out.size[1] &&
-                        max(down.padding, across.padding) < down.kernel && down.kernel <= 7;
+  const bool is_usual =
+      down.kernel == across.kernel && down.stride == across.stride && down.stride <= 2 &&
+      down.dilation == 1 && across.dilation == 1 && in.size[1] == out.size[1] &&
+      max(down.padding, across.padding) < down.kernel && down.kernel <= 7 && in.size[1] < (1 << 20);
   if (!is_usual || in.numel() == 0 || !fits_int(in.numel()) || !fits_int(out.numel())) return plan;
   plan.is_channels_last = !in.is_contiguous() || !out.is_contiguous();
   const int kernel = down.kernel, stride = turns ? 1 : down.stride;

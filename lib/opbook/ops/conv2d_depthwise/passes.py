@@ -16,7 +16,8 @@ from opbook.ops._window import Window
 
 KERNELS = Kernels(Path(__file__).parent, ["forward", "input_gradient", "weight_gradient"])
 
-_MAX_PIECES, _MIN_PIECE = 1024, 512  # for the partial sums of a filter in CUDA
+# In CUDA a filter's sums are cut into pieces of some pixels, while that adds to the parallel work.
+_MIN_PIECE, _MAX_SUMS = 512, 16384
 
 
 def _output_shape(x: Sequence[int], weight: Sequence[int], *options: int) -> tuple[int, ...]:
@@ -61,6 +62,7 @@ def allocate_forward(
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int]) -> Tensor:
     y = allocate_forward(x, weight, bias, window)
     bias = None if bias is None else dense(check_like(bias, x, (weight.shape[0],)))
+    x = dense(x, layout_of(x)) if runs_cuda(x) else x
     KERNELS.run("forward", x, _taps(weight, x), bias, y, window)
     return y
 
@@ -85,6 +87,7 @@ def backward(
     if for_weight:
         pieces = len(x)
         if runs_cuda(x):
-            pieces = min(len(x) * math.prod(grad_y.shape[2:]) // _MIN_PIECE + 1, _MAX_PIECES)
+            wanted = len(x) * math.prod(grad_y.shape[2:]) // _MIN_PIECE + 1
+            x, pieces = dense(x, layout_of(x)), min(wanted, _MAX_SUMS // (len(sums) + 16) + 1)
         KERNELS.run("weight_gradient", x, grad_y, sums, workspace(x, pieces, sums.numel()), window)
     return grad_x, sums

@@ -34,7 +34,7 @@ template <class T, int N, int kParts, bool kIsLeft>
 __global__ void scale_tiles(const T* in, const T* d, T* out, const T* x, acc_t<T>* partials,
                             Tiles tiles, bool is_backward) {
   using Real = acc_t<T>;
-  const int lanes = tiles.lanes, lane = threadIdx.x % lanes, down = kMaxThreads / lanes;
+  const int lanes = tiles.lanes, lane = threadIdx.x % lanes, down = blockDim.x / lanes;
   const int64_t tile_row = blockIdx.x / tiles.across, tile_column = blockIdx.x % tiles.across;
   const int64_t column = (tile_column * lanes + lane) * N;
   int64_t row = tile_row * down * kRowsPerThread + threadIdx.x / lanes;
@@ -78,9 +78,9 @@ __global__ void scale_tiles(const T* in, const T* d, T* out, const T* x, acc_t<T
   if constexpr (!kIsLeft) {
     if (!x) return;
     const Real* sums = block_sums<kWarp>(column_sums, lanes);
-    const int64_t own = tile_column * lanes * N + threadIdx.x;
-    if (threadIdx.x < lanes * N && own < tiles.columns) {
-      partials[tile_row * tiles.columns + own] = sums[threadIdx.x % N * lanes + threadIdx.x / N];
+    const int64_t first = tile_column * lanes * N;
+    for (int k = threadIdx.x; k < lanes * N && first + k < tiles.columns; k += blockDim.x) {
+      partials[tile_row * tiles.columns + first + k] = sums[k % N * lanes + k / N];
     }
   }
 }
@@ -90,12 +90,12 @@ template <class T, int N, int kParts>
 int64_t launch(View<const T> in, const T* d, T* out, const T* x, acc_t<T>* partials, bool is_left,
                bool is_backward, cudaStream_t stream) {
   const int64_t rows = in.size[2], columns = in.size[3];
-  const int lanes = lanes_for(columns / N);
+  const int lanes = lanes_for(columns / N), threads = threads_for(rows * lanes);
   const Tiles tiles{rows, columns, lanes, int(ceil_div(columns, lanes * N))};
-  const int64_t down = ceil_div(rows, kMaxThreads / lanes * kRowsPerThread);
+  const int64_t down = ceil_div(rows, threads / lanes * kRowsPerThread);
   const auto kernel = is_left ? scale_tiles<T, N, kParts, true> : scale_tiles<T, N, kParts, false>;
-  kernel<<<tiles.across * down, kMaxThreads, 0, stream>>>(in.data, d, out, x, partials, tiles,
-                                                          is_backward);
+  kernel<<<tiles.across * down, threads, 0, stream>>>(in.data, d, out, x, partials, tiles,
+                                                      is_backward);
   check(cudaGetLastError());
   return is_left ? tiles.across : down;
 }

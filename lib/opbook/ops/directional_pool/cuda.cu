@@ -162,10 +162,14 @@ struct Staged {
   E* global;
   int64_t row_step, column_step;
 
+  // A diagonal's cells lie a row and a cell apart, which must not bring them all to a few banks.
+  static __host__ __device__ int pitch_for(const View<E>& view, int columns) {
+    const int pitch = pitch_like<E>(view.stride[2], columns);
+    return sizeof(E) >= 4 && (pitch % 16 == 1 || pitch % 16 == 15) ? pitch + kPack<E> : pitch;
+  }
+
   static __host__ __device__ int bytes(const View<E>& view, int rows, int columns) {
-    return view.data
-               ? ((rows * pitch_like<E>(view.stride[2], columns) * sizeof(E) + 15) / 16 + 1) * 16
-               : 0;
+    return view.data ? ((rows * pitch_for(view, columns) * sizeof(E) + 15) / 16 + 1) * 16 : 0;
   }
 
   // Takes its room from `free`. An input is copied in at once.
@@ -173,7 +177,7 @@ struct Staged {
                     char*& free)
       : row_step(view.stride[2]), column_step(view.stride[3]) {
     if (!view.data) return;
-    global = &view(n, c, tile.top, tile.left), pitch = pitch_like<E>(row_step, plan.columns);
+    global = &view(n, c, tile.top, tile.left), pitch = pitch_for(view, plan.columns);
     shared = reinterpret_cast<Element*>(free) + misalignment(global);
     free += bytes(view, plan.rows, plan.columns);
     if constexpr (std::is_const_v<E>) {
@@ -205,8 +209,11 @@ struct Staged {
 
 // For contiguous planes, and for any strides. Memory wants whole rows and not diagonals, so the
 // block copies a tile to shared memory. Its first warp sweeps that, and passes states by shuffles.
+// Unless it is told how many blocks a multiprocessor should hold, ptxas spills to fit more.
 template <class Rule, class Real, class... E>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxThreads, (sizeof(Real) == 8  ? 1
+                                                : sizeof...(E) > 4 ? 2
+                                                                   : 4))
     sweep_planes(const __grid_constant__ Plan plan, void* above_seam, void* beside_seam,
                  const __grid_constant__ View<E>... views) {
   using States = Pack<typename Rule::State, 1>;
@@ -249,7 +256,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 // For channels-last memory. A pixel's channels lie side by side, so a diagonal is no harder to
 // fetch than a row. A thread takes N planes, and states pass through shared memory.
 template <class Rule, class Real, int N, class... E>
-__global__ void __launch_bounds__(kMaxThreads, 2)  // or ptxas spills, to fit more blocks
+__global__ void __launch_bounds__(kMaxThreads, sizeof(Real) == 8 ? 1 : 2)
     sweep_pixels(const __grid_constant__ Plan plan, void* above_seam, void* beside_seam,
                  const __grid_constant__ View<E>... views) {
   using States = Pack<typename Rule::State, N>;

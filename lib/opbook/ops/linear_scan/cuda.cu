@@ -17,9 +17,12 @@ template <class Real>
 struct alignas(2 * sizeof(Real)) Steps {
   Real gate = 1, sum = 0;
 
-  // A product of many gates may overflow, and a state of zero must still add nothing.
-  __device__ Real applied_to(Real h) const { return h == 0 && isinf(gate) ? sum : gate * h + sum; }
-  __device__ Steps then(Steps next) const { return {gate * next.gate, next.applied_to(sum)}; }
+  // A product of many gates may overflow, and zero times that must still be zero.
+  static __device__ Real times(Real a, Real b) {
+    return (a == 0 && isinf(b)) || (b == 0 && isinf(a)) ? 0 : a * b;
+  }
+  __device__ Real applied_to(Real h) const { return times(gate, h) + sum; }
+  __device__ Steps then(Steps next) const { return {times(gate, next.gate), next.applied_to(sum)}; }
 };
 
 struct Plan {

@@ -228,7 +228,9 @@ __global__ void add_partials(const acc_t<T>* partials, int64_t rows, View<T> sum
 template <class T>
 void sum_partials(const acc_t<T>* partials, int64_t rows, View<T> sums, cudaStream_t stream) {
   if (sums.numel() == 0) return;
-  const int lanes = lanes_for(sums.numel()), threads = threads_for(rows * lanes);
+  // With many rows, a block takes only a sector's worth of columns, so that there are more blocks.
+  const int lanes = lanes_for(sums.numel(), rows > kMaxThreads ? 8 : kWarp),
+            threads = threads_for(rows * lanes);
   add_partials<<<ceil_div(sums.numel(), lanes), threads, 0, stream>>>(partials, rows, sums, lanes);
   check(cudaGetLastError());
 }
