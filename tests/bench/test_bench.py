@@ -25,7 +25,7 @@ def test_the_timer_interleaves_and_reports_medians_without_the_warm_up(monkeypat
     assert all(set(order[i : i + 2]) == {"a", "b"} for i in range(0, 8, 2))
 
 
-@pytest.mark.parametrize(("value", "status"), [(1.5, 0), (2.5, 0), (3.5, 1), (float("nan"), 1)])
+@pytest.mark.parametrize(("value", "status"), [(1.5, 0), (2.5, 0), (4.5, 1), (float("nan"), 1)])
 def test_a_figure_past_its_floor_fails_the_command(value, status, monkeypatch, capsys):
     monkeypatch.setitem(bench.SUITES, "pooling", lambda _: [Result("it", value, "×", at_most=2)])
     assert main(["bench", "pooling", "--threads", str(torch.get_num_threads())]) == status
@@ -72,7 +72,7 @@ def test_the_limit_moves_the_bytes_that_it_is_given(read, written):
 
 
 def test_the_results_are_written_as_json_and_as_a_chart(tmp_path, monkeypatch):
-    results = [Result("it", 4, "×", at_most=2, times={"ours": 4, "eager": 5, "limit": 1})]
+    results = [Result("it", 5, "×", at_most=2, times={"ours": 5, "eager": 5, "limit": 1})]
     monkeypatch.setitem(bench.SUITES, "pooling", lambda _: results)
     folder = tmp_path / "new folder"
     assert main(
@@ -93,7 +93,7 @@ def test_on_a_gpu_the_aim_is_a_share_of_the_limit():
     ]
 
 
-@pytest.mark.parametrize(("value", "clears"), [(1.4, True), (1.3, False), (float("nan"), False)])
+@pytest.mark.parametrize(("value", "clears"), [(1.1, True), (0.9, False), (float("nan"), False)])
 def test_a_speedup_has_its_floor_below_its_target(value, clears):
     assert Result("it", value, "×", at_least=2).clears_the_floor == clears
 

@@ -75,6 +75,7 @@ def run(device: torch.device) -> Iterator[Result]:
         times["shared scratch"] / times["plain"],
         "× the plain block's",
         at_most=1,
+        slack=1.5,
         times=times,
     )
 

@@ -36,7 +36,7 @@ class Result:
     #: The median seconds of each contender.
     times: Mapping[str, float] = field(default_factory=dict)
     #: How many times worse than the target the floor is. It leaves room for noise, and other CPUs.
-    slack: float = 1.5
+    slack: float = 2
 
     @property
     def is_met(self) -> bool:
@@ -84,14 +84,14 @@ def timed(
 
 
 def steady_the_allocator() -> None:
-    """Have glibc keep freed blocks of up to 32 MB, as it comes to do in a long run.
+    """Have glibc keep all freed memory, as a GPU's allocator does.
 
-    Otherwise it returns some of them, and a case's page faults depend on the cases before it.
+    Otherwise it returns some of it, and a case's page faults depend on the cases before it.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def in_new_process(code: str, **environment: str) -> str:

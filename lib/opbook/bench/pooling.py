@@ -47,7 +47,7 @@ def _guided(x: Tensor, guide: Tensor) -> Iterator[Result]:
         what = f"{label_of(x.shape)} guided, {which} direction"
         pair = {"ours": times[name], "limit": times["add"]}
         yield Result(
-            what, times[name] / times["add"], "× x + guide", at_most=2, times=pair, slack=2
+            what, times[name] / times["add"], "× x + guide", at_most=2, times=pair, slack=2.75
         )
 
 

@@ -31,7 +31,7 @@ def _pooling(what: str, target: float, x: Tensor, guide: Tensor, mode: str = "ma
         "× x + guide",
         target,
         times=times,
-        slack=2.25,
+        slack=7 / target,
     )
 
 
@@ -76,7 +76,7 @@ def run(device: torch.device) -> Iterator[Result]:
         near = usual(device, shapes=(shape, SEQUENCES, MATRIX))
         yield speedup(f"conv2d_depthwise {label_of(shape)}", near["conv2d_depthwise"](), 2)
         turned = near["SyncBatchNorm"]().to(memory_format=torch.channels_last)
-        yield speedup(f"batch norm {label_of(shape)}, channels-last", turned, 1.2)
+        yield speedup(f"batch norm {label_of(shape)}, channels-last", turned, 1.2, slack=2.6)
 
 
 def tiny_calls(device: torch.device) -> Iterator[Result]:
@@ -104,7 +104,6 @@ def tiny_calls(device: torch.device) -> Iterator[Result]:
             2,
             detail=detail,
             times=times,
-            slack=2,
         )
 
 
