@@ -123,12 +123,16 @@ constexpr bool is_passable =
     kind<std::remove_cv_t<T>>() != '?' || std::is_pointer_v<T> || is_view<T> || is_integers<T>;
 
 // Python packs the arguments one after another, each in whole words of 64 bits.
-template <std::size_t index, class Wanted, class... Parameters>
-Wanted argument(const uint64_t* words) {
-  constexpr std::size_t sizes[] = {sizeof(Parameters)...};
-  for (std::size_t before = 0; before < index; ++before) words += (sizes[before] + 7) / 8;
-  return *reinterpret_cast<const Wanted*>(words);
-}
+template <class... Parameters>
+struct Arguments {
+  const void* at[sizeof...(Parameters) + 1];
+
+  explicit Arguments(const uint64_t* words) {
+    const std::size_t sizes[] = {sizeof(Parameters)..., 0};
+    const void** next = at;
+    for (std::size_t size : sizes) *next++ = words, words += (size + 7) / 8;
+  }
+};
 
 template <class Result, class... Parameters>
 const char* describe(Result (*)(Parameters...)) {
@@ -152,8 +156,9 @@ const char* call(Result (*function)(Parameters...), uint64_t* words) {
   static thread_local char message[1024];
   const char* failure = nullptr;
   if constexpr (is_passable<Result> && (is_passable<Parameters> && ...)) {
+    [[maybe_unused]] const Arguments<Parameters...> arguments(words + 1);
     auto invoke = [&]<std::size_t... index>(std::index_sequence<index...>) {
-      return function(argument<index, Parameters, Parameters...>(words + 1)...);
+      return function(*static_cast<const Parameters*>(arguments.at[index])...);
     };
     try {
       if constexpr (std::is_void_v<Result>) {
@@ -181,14 +186,15 @@ const char* call(Result (*function)(Parameters...), uint64_t* words) {
 template <class... Parameters, std::size_t... index>
 void launch_with(void (*kernel)(Parameters...), const uint64_t* shape,
                  std::index_sequence<index...>) {
+  [[maybe_unused]] const Arguments<Parameters...> arguments(shape + 8);
   const dim3 grid(shape[0], shape[1], shape[2]), block(shape[3], shape[4], shape[5]);
   const auto stream = reinterpret_cast<cudaStream_t>(shape[7]);
 #ifdef OPBOOK_SIMULATED
   sim::launch(kernel, sim::Config(grid, block, shape[6], stream),
-              argument<index, Parameters, Parameters...>(shape + 8)...);
+              *static_cast<const Parameters*>(arguments.at[index])...);
 #else
   kernel<<<grid, block, shape[6], stream>>>(
-      argument<index, Parameters, Parameters...>(shape + 8)...);
+      *static_cast<const Parameters*>(arguments.at[index])...);
 #endif
 }
 
