@@ -230,3 +230,11 @@ def test_verify(extension, rows):
 
     with pytest.raises(opbook.VerificationError, match="out-of-bounds in `add`"):
         opbook.verify(only_64, torch.trunc, ["N"], level="forward", **options | {"sizes": None})
+
+
+def test_a_dangling_pointer_is_never_blamed_on_a_tensor_that_lies_2_32_bytes_before_it(extension):
+    kept = []
+    for _ in range(150):  # so that the freed tensor takes each of the places in a page
+        kept.append(torch.zeros(20000, dtype=torch.int32, device="cuda"))
+        with pytest.raises(KernelFault, match="after that tensor was freed"):
+            extension.add_to(kept[-1], kept[0], 40, 32, "dangling")

@@ -60,7 +60,7 @@ def test_a_type_follows_the_tensors(module):
 def test_an_instantiation_is_kept_traced_and_faults_at_its_line(module, monkeypatch):
     x = torch.ones(3, dtype=torch.bfloat16)
     module.scale[1, 3](x, x, 3.0, 3)
-    monkeypatch.setattr("opbook.loading.templates.build_program", None)
+    monkeypatch.setattr("opbook.loading.libraries.build_program", None)
     with opbook.trace() as trace:
         module.scale.of(torch.bfloat16)[1, 3](x, x, 0.5, 3)
     assert x.tolist() == [1.5] * 3

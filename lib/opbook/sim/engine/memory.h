@@ -40,12 +40,14 @@ class Memory {
   // The array that a stray address was meant to be in. An unsigned index of -1 lands 2^32 elements
   // away, which may be in another slot.
   Array* meant_by(uintptr_t address) const {
+    Array* const nearest = beside(address);
+    if (nearest && address - nearest->start() < nearest->bytes) return nearest;  // it may be freed
     for (const uintptr_t element : {1, 2, 4, 8, 16}) {
       const uintptr_t unwrapped = address - (element << 32);
       Array* array = beside(unwrapped);
       if (array && array->is_live && array->start() - unwrapped - 1 < 1 << 20) return array;
     }
-    return beside(address);
+    return nearest;
   }
 
   // It starts as zeros, `skew` bytes past an aligned address. Slots are used in turn, so that a
