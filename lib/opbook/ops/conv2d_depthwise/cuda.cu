@@ -101,7 +101,7 @@ __global__ void convolve_planes(const T* x, const T* weight, const T* bias, T* y
 }
 
 // The weight's gradient. Block (c, piece) takes its share of channel c's bands, and writes its sums
-// to `partials`, which is (pieces, taps + 1, C). The last tap is the bias, whose input is 1.
+// to `partials`, which is (pieces, C, taps + 1). The last tap is the bias, whose input is 1.
 template <class T, int K, int kStride>
 __global__ void correlate_planes(const T* x, const T* grad_y, acc_t<T>* partials, Shape s) {
   using Real = acc_t<T>;
@@ -129,7 +129,7 @@ __global__ void correlate_planes(const T* x, const T* grad_y, acc_t<T>* partials
   }
   const Real* totals = block_sums<1>(sums, 1);
   for (int tap = threadIdx.x; tap <= K * K; tap += blockDim.x) {
-    partials[(blockIdx.y * (K * K + 1) + tap) * s.channels + c] = totals[tap];
+    partials[(blockIdx.y * s.channels + c) * (K * K + 1) + tap] = totals[tap];
   }
 }
 
@@ -205,6 +205,7 @@ __global__ void convolve_pixels(const T* x, const T* weight, const T* bias, T* y
 }
 
 // Block (channels, piece, b) takes column b of the window, so that the sums fit in registers.
+// Here `partials` is (pieces, taps + 1, C).
 template <class T, int K, int kStride>
 __global__ void correlate_pixels(const T* x, const T* grad_y, acc_t<T>* partials, Shape s,
                                  int lanes) {
@@ -426,6 +427,8 @@ template <class T>
 void weight_gradient(View<const T> x, View<const T> grad_y, View<T> sums, View<acc_t<T>> partials,
                      Window window, cudaStream_t stream) {
   const int64_t filters = grad_y.size[1];
+  // A kernel whose lanes take neighbouring filters writes its tables transposed.
+  View<T> table{sums.data, {1, 1, sums.size[3], filters}, {0, 0, 1, sums.size[3]}};
   int64_t pieces = grad_y.numel() > 0 ? partials.size[2] : 0;
   if (pieces > 0) {
     const Plan<T> plan = plan_for(x, grad_y, window, false);
@@ -441,13 +444,12 @@ void weight_gradient(View<const T> x, View<const T> grad_y, View<T> sums, View<a
       kernel<<<grid, plan.threads, 0, stream>>>(x.data, grad_y.data, partials.data, plan.shape,
                                                 lanes);
     } else {
-      pieces = min(pieces, plan.blocks / filters);
+      table = sums, pieces = min(pieces, plan.blocks / filters);
       const auto kernel = plan.correlate_in_planes;
       kernel<<<dim3(filters, pieces), plan.threads, plan.shared_bytes, stream>>>(
           x.data, grad_y.data, partials.data, plan.shape);
     }
     check(cudaGetLastError());
   }
-  const View<T> by_tap{sums.data, {1, 1, sums.size[3], filters}, {0, 0, 1, sums.size[3]}};
-  sum_partials(partials.data, pieces, by_tap, stream);
+  sum_partials(partials.data, pieces, table, stream);
 }

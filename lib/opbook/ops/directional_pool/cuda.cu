@@ -333,8 +333,10 @@ void sweep(Direction direction, const int64_t (&size)[4], View<double> seams, St
       }
       return false;
     };
-    if (!fits_whole_rows(kUsualSharedBytes) && !fits(kWarp, 64, kUsualSharedBytes) &&
-        !fits(kWarp, 32, kUsualSharedBytes) && !fits_whole_rows(kMaxSharedBytes)) {
+    // Parts of rows straddle sectors, unless the width is a multiple of 32.
+    const int limit = plan.width % 32 == 0 ? kUsualSharedBytes : kMaxSharedBytes;
+    if (!fits_whole_rows(kUsualSharedBytes) && !fits_whole_rows(limit) &&
+        !fits(kWarp, 64, kUsualSharedBytes) && !fits(kWarp, 32, kUsualSharedBytes)) {
       fits(kMinTile, 32, kMaxSharedBytes);
     }
     plan.rows = ceil_div(plan.height, ceil_div(plan.height, plan.rows));  // of equal heights
