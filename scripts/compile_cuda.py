@@ -18,6 +18,7 @@ import torch
 
 from opbook import BuildError, load_cuda
 from opbook.course.notebooks import all_lessons, read_notebook
+from opbook.loading.libraries import CELL_FLAGS
 from opbook.loading.programs import Main
 from opbook.loading.sources import Source
 from opbook.ops._native import TYPES
@@ -58,7 +59,7 @@ def cell(source: str | Path, build: Build) -> None:
     plan = functools.partial(
         Recipe.for_source,
         capabilities=capabilities,
-        nvcc_flags=["--extended-lambda", "--expt-relaxed-constexpr"],
+        nvcc_flags=CELL_FLAGS,
     )
     with Source.read(source, headers, ".cu").recipe(plan) as recipe:
         build(recipe.source.stem, recipe)
