@@ -183,7 +183,7 @@ def test_any_rank_and_empty_tensors(shape, guide_shape, mode, device):
         ((2, 64, 5, 3), 1, torch.bfloat16),
         ((1, 1061, 3, 9), 1061, torch.float64),
     ],
-    ids=["spare lanes and long rows", "a broadcast guide", "several blocks of channels"],
+    ids=["spare lanes and long rows", "a broadcast guide", "many channels"],
 )
 def test_channels_last_gives_the_same_bits(shape, guide_channels, dtype, direction, mode):
     x, guide, grad_y = random_inputs(shape, "cpu", dtype, (shape[0], guide_channels, *shape[2:]))
@@ -244,6 +244,18 @@ def test_infinities_and_nan_under_a_hard_mask(direction, mode, device):
     direction = direction if mode == "max" else "bottom_right"
     assert_matches_reference(x, guide.round(), grad_y, direction, mode)
     assert results(x, guide.round(), grad_y, direction, mode)[2].isfinite().all()
+
+
+@pytest.mark.parametrize("direction", ["top_right", "i2", "i8"])
+@pytest.mark.parametrize("odd", [0.0, -math.inf, math.inf, math.nan])
+@pytest.mark.parametrize("shape", [(64, 5, 19), (1, 19, 150)], ids=["by planes", "by rows"])
+def test_one_odd_value_anywhere(shape, odd, direction, device):
+    """The CPU takes a shortcut, and must notice where that would go wrong."""
+    x, guide, grad_y = random_inputs(shape, device)
+    for place in [(0, 2, 9), (-1, 1, 17)]:
+        spoiled = x.round()
+        spoiled[place] = odd
+        assert_matches_reference(spoiled, guide.round(), grad_y, direction, "max")
 
 
 @both_backends

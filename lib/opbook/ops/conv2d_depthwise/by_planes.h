@@ -51,45 +51,44 @@ struct Blocks {
 template <class V>
 class Copy {
  public:
-  Copy(const Tensor& image, const Blocks<V>& blocks)
-      : image_(image), blocks_(blocks), cells_(new V[blocks.max_vectors * plane_.cells()]) {}
+  Copy(const Tensor& image, const Blocks<V>& blocks, bool writes)
+      : image_(image),
+        blocks_(blocks),
+        cells_(new V[blocks.max_vectors * cells_a_plane_]),
+        lanes_(image, writes) {}
 
   // Its strides hold for the first channel of each vector.
   Tensor view() const {
     return View<Element<V>>{reinterpret_cast<Element<V>*>(cells_.get()),
-                            {1, blocks_.max_vectors * kLanes<V>, plane_.rows, plane_.columns},
-                            {0, plane_.cells(), plane_.columns * kLanes<V>, kLanes<V>}};
+                            {1, blocks_.max_vectors * kLanes<V>, image_.size[2], image_.size[3]},
+                            {0, cells_a_plane_, image_.size[3] * kLanes<V>, kLanes<V>}};
   }
 
-  void read(int64_t item) {
-    for_each_vector(item, [&](V* cells) { lanes_.read(plane_, cells); });
-  }
-  void write(int64_t item) {
-    for_each_vector(item, [&](V* cells) { lanes_.write(plane_, cells); });
+  // Reads the item's planes, or writes them.
+  void move(int64_t item) {
+    const int64_t run = rows_adjoin(image_) ? cells_a_plane_ : image_.size[3];
+    for (int64_t vector = 0; vector < blocks_.vectors(item); ++vector) {
+      const int64_t c = blocks_.first_channel(item) + vector * kLanes<V>;
+      lanes_.take_planes(blocks_.sample(item) * blocks_.channels + c, blocks_.channels - c);
+      for (int64_t cell = 0; cell < cells_a_plane_; cell += run) {
+        lanes_.move({cell / image_.size[3], 0, run}, &cells_[vector * cells_a_plane_ + cell], 0,
+                    [] {});
+      }
+    }
   }
 
   // Has one of `shares` parts of an item fetched, in the course of so many tiles.
   void expect(Lookahead& lookahead, int64_t item, int64_t tiles, int64_t share = 0,
               int64_t shares = 1) const {
-    const int64_t part = blocks_.max_vectors * kLanes<V> * plane_.cells() / shares;
+    const int64_t part = blocks_.max_vectors * kLanes<V> * cells_a_plane_ / shares;
     const int64_t start = image_.offset({blocks_.sample(item), blocks_.first_channel(item), 0, 0});
     lookahead.aim(image_, start + share * part, part, tiles);
   }
 
  private:
-  template <class Body>
-  void for_each_vector(int64_t item, const Body& body) {
-    for (int64_t vector = 0; vector < blocks_.vectors(item); ++vector) {
-      const int64_t c = blocks_.first_channel(item) + vector * kLanes<V>;
-      lanes_.take_planes(image_, blocks_.sample(item) * blocks_.channels + c,
-                         min(kLanes<V>, blocks_.channels - c));
-      body(&cells_[vector * plane_.cells()]);
-    }
-  }
-
   const Tensor& image_;
   const Blocks<V>& blocks_;
-  const Patch plane_{0, 0, image_.size[2], image_.size[3], false};
+  const int64_t cells_a_plane_ = image_.size[2] * image_.size[3];
   std::unique_ptr<V[]> cells_;
   Lanes<V> lanes_;
 };
@@ -99,7 +98,7 @@ void apply(const Job& job, bool is_backward) {
   using V = VectorFor<Format>;
   const Blocks<V> blocks(job);
   parallel_for(blocks.items, blocks.grain, [&](int64_t begin, int64_t end) {
-    Copy<V> x(job.x, blocks), y(job.y, blocks);
+    Copy<V> x(job.x, blocks, is_backward), y(job.y, blocks, !is_backward);
     Copy<V>&from = is_backward ? y : x, &to = is_backward ? x : y;
     Job inner = job;
     inner.x = x.view(), inner.y = y.view();
@@ -110,7 +109,7 @@ void apply(const Job& job, bool is_backward) {
         walks.emplace_back(stencil, job.window.columns.kernel);
       for (int64_t item = begin; item < end; ++item) {
         const int64_t vectors = blocks.vectors(item);
-        from.read(item);
+        from.move(item);
         for (auto& walk : walks) {
           if (item == begin || blocks.sample(item) == 0) {
             walk.template take_weights<Format>(job, blocks.first_channel(item), vectors);
@@ -120,7 +119,7 @@ void apply(const Job& job, bool is_backward) {
           to.expect(walk.next_outputs, item, tiles, &walk - walks.data(), walks.size());
           for (int64_t i = 0; i < walk.rows(); ++i) walk.move_to(0, i), walk.convolve(vectors);
         }
-        to.write(item);
+        to.move(item);
       }
     });
   });
@@ -131,7 +130,7 @@ void sum_each_sample(const SumsJob& job) {
   using V = VectorFor<Format>;
   const Blocks<V> blocks(job);
   parallel_for(blocks.items, blocks.grain, [&](int64_t begin, int64_t end) {
-    Copy<V> x(job.x, blocks), y(job.y, blocks);
+    Copy<V> x(job.x, blocks, false), y(job.y, blocks, false);
     SumsJob inner = job;
     inner.x = x.view(), inner.y = y.view();
     const Stencil stencil = forward_stencil(inner);
@@ -139,7 +138,7 @@ void sum_each_sample(const SumsJob& job) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t vectors = blocks.vectors(item);
       const int64_t tiles = walk.rows() * walk.tiles_a_row() * vectors;
-      x.read(item), y.read(item);
+      x.move(item), y.move(item);
       x.expect(walk.next_inputs, item + 1, tiles), y.expect(walk.next_outputs, item + 1, tiles);
       for (int64_t i = 0; i < walk.rows(); ++i) walk.move_to(0, i), walk.correlate(0, vectors);
       walk.record(job, blocks.sample(item), blocks.first_channel(item), 0, vectors);

@@ -11,14 +11,14 @@ from opbook.ops._tensors import check_like, empty_like, runs_cuda, turned_like
 from opbook.ops.directional_pool.directions import DIRECTIONS, check_pool
 
 # A fused multiply-add rounds once where the reference rounds twice, and so moves near ties.
-# The SIMD is explicit, so -O3 would only add to the build's time.
+# The SIMD is explicit, so the compiler's own would only add to the build's time and the loops'.
 KERNELS = Kernels(
     Path(__file__).parent,
     [
         *("max_forward", "guided_max_forward", "select_forward", "mean_forward"),
         *("max_slope", "mean_slopes", "winner_backward", "guided_max_backward", "mean_backward"),
     ],
-    host_flags=["-ffp-contract=off", "-O2"],
+    host_flags=["-ffp-contract=off", "-O2", "-fno-tree-vectorize"],
     nvcc_flags=["--fmad=false"],
 )
 

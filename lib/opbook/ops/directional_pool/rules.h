@@ -103,7 +103,16 @@ struct GuidedMax {
   }
 };
 
-// Replays forward to find the slope of y in the guide, m - x. That costs a sweep, but keeps nothing
+// The slope of y in the guide. A guide of 0 or 1 is a mask, and the infinities and NaN that it
+// masks stay out of its gradient.
+template <class V>
+OPBOOK_INLINE V slope_of(V x, V g, V best) {
+  const V gap = best - x;
+  const auto masks = ((g == 0) | (g == 1)) & (gap - gap != 0);
+  return (best == x) | (x != x) | masks ? V{} : gap;
+}
+
+// Replays forward to find that slope. That costs a sweep, but keeps nothing
 // in memory, and is exact where a saved y would have been rounded to half precision.
 template <class V>
 struct MaxSlope {
@@ -115,11 +124,7 @@ struct MaxSlope {
 
   static OPBOOK_INLINE State step(In in, Out& out, State first, State second, State) {
     const Contest<V> m = contest(in.x, first.y, second.y);
-    const V gap = m.best - in.x;
-    // A guide of 0 or 1 is a mask, and the infinities and NaN that it masks stay out of its
-    // gradient.
-    const auto masks = ((in.guide == 0) | (in.guide == 1)) & (gap - gap != 0);
-    out.slope = (m.winner == kSelf) | masks ? V{} : gap;
+    out.slope = slope_of(in.x, in.guide, m.best);
     return {blend(in.x, in.guide, m)};
   }
 };

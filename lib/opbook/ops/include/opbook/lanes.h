@@ -4,18 +4,22 @@
 // dealt with here, so the kernel sees neither.
 #pragma once
 
+#include <algorithm>
+
 #include "simd.h"
 
 namespace opbook {
 
-// A rectangle of cells. In a buffer they lie row after row.
-struct Patch {
-  int64_t row, column, rows, columns;
-  // Visit memory from the end. When patches come in that order, the hardware then sees one stream.
-  bool backwards;
-
-  int64_t cells() const { return rows * columns; }
+// Cells of a row. They may go on into the rows below, if those adjoin in memory.
+struct Span {
+  int64_t row, column, count;
 };
+
+inline bool rows_adjoin(const Tensor& tensor) {
+  return tensor.stride[2] == tensor.size[3] * tensor.stride[3];
+}
+
+constexpr int64_t kBurst = 16;  // cells that move at a time
 
 // Where the lanes lie in one tensor. Spare lanes repeat the last real one, so that no loop has to
 // know that they are spare. Lanes are stored from the last to the first, and so the real one wins.
@@ -24,210 +28,133 @@ class Lanes {
   static constexpr int kWidth = kLanes<V>;
 
  public:
-  static constexpr int kVectorsALine = kCacheLine / sizeof(V);
+  Lanes(const Tensor& tensor, bool writes) : tensor_(tensor) {
+    with_format(tensor.dtype, [&]<class Format>(Format) {
+      by_squares_ = writes ? move_squares<Format, true> : move_squares<Format, false>;
+      by_cells_ = writes ? move_cells<Format, true> : move_cells<Format, false>;
+    });
+  }
 
-  void take_planes(const Tensor& tensor, int64_t first, int64_t count) {
-    place(tensor, count, 0, [&](int64_t lane) { return tensor.plane_offset(first + lane); });
+  void take_planes(int64_t first, int64_t count) {
+    int64_t n = first / tensor_.size[1], c = first % tensor_.size[1];
+    place(count, [&](int) {
+      if (c == tensor_.size[1]) ++n, c = 0;
+      return tensor_.offset({n, c++, 0, 0});
+    });
   }
 
   // Each lane lies `down` rows and `lean` columns from the one before it.
-  void take_rows(const Tensor& tensor, int64_t plane, int64_t top, int64_t count, int down,
-                 int lean) {
-    const int64_t first = (tensor.data ? tensor.plane_offset(plane) : 0) + top * tensor.stride[2];
-    const int64_t step = down * tensor.stride[2] + lean * tensor.stride[3];
-    place(tensor, count, lean, [&](int64_t lane) { return first + lane * step; });
+  void take_rows(int64_t plane, int64_t top, int64_t count, int down, int lean) {
+    const int64_t first = tensor_.plane_offset(plane) + top * tensor_.stride[2];
+    place(count, [&](int lane) { return first + lane * tensor_.offset({0, 0, down, lean}); });
+    lean_ = lean;
   }
 
-  bool present() const { return tensor_->data; }
-
-  // An absent tensor reads as ones.
-  __attribute__((noinline)) void read(Patch patch, V* cells) const {
-    if (!present()) {
-      for (int64_t cell = 0; cell < patch.cells(); ++cell) cells[cell] = V{} + 1;
-      return;
+  // Reads or writes a span in bursts, and calls `between` after each. The hardware cannot follow
+  // this many streams, so a burst also asks for the cells that lie `ahead` elements on.
+  template <class Between>
+  OPBOOK_INLINE void move(const Span& span, V* cells, int64_t ahead, const Between& between) {
+    first_ =
+        static_cast<char*>(tensor_.data) + tensor_.offset({0, 0, span.row, span.column}) * bytes_;
+    next_ = first_ + ahead * bytes_;
+    column_ = span.column, burst_ = min(span.count, kBurst);
+    const auto mover = has_squares_ && burst_ == kBurst ? by_squares_ : by_cells_;
+    for (int64_t done = 0, last = span.count - burst_; done < span.count; done += kBurst) {
+      // The last burst overlaps its neighbour, to fit. Memory is visited in one direction.
+      const int64_t cell = ahead < 0 ? last - min(done, last) : min(done, last);
+      mover(*this, cell, cells + cell);
+      between();
     }
-    with_format(tensor_->dtype, [&]<class Format>(Format) {
-      if (is_ragged(patch)) {
-        for (int64_t cell = 0; cell < patch.cells(); ++cell) cells[cell] = V{};
-        return for_each_inside<Format>(patch, [&](auto* element, int64_t cell, int lane) {
-          cells[cell][lane] = load<Format, Vector<Element<V>, 1>>(element)[0];
-        });
-      }
-      for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
-        read_run<Format>(run, count, patch.backwards, cells + done);
-      });
-    });
   }
-
-  __attribute__((noinline)) void write(Patch patch, const V* cells) const {
-    if (!present()) return;
-    with_format(tensor_->dtype, [&]<class Format>(Format) {
-      if (is_ragged(patch)) {
-        return for_each_inside<Format>(patch, [&](auto* element, int64_t cell, int lane) {
-          store<Format>(element, Vector<Element<V>, 1>{cells[cell][lane]});
-        });
-      }
-      for_each_run<Format>(patch, [&](auto* run, int64_t done, int64_t count) {
-        write_run<Format>(run, count, patch.backwards, cells + done);
-      });
-    });
-  }
-
-  // The hardware cannot follow this many streams, so a kernel asks for its next patch while it
-  // works, one cache line a call. A call for every `kVectorsALine` cells covers it.
-  class Prefetcher {
-   public:
-    void aim(const Lanes& group, Patch patch, int64_t planes_on) {
-      const Tensor& tensor = *group.tensor_;
-      // With nothing to fetch it asks for its own memory, which is cheaper than a test in the loop.
-      const bool is_wanted = tensor.data && group.is_one_run(patch) && !group.shared_;
-      const int64_t bytes = is_wanted ? size_of(tensor.dtype) : 0, step = tensor.stride[3];
-      const int64_t first = group.start_of(patch) + planes_on * tensor.stride[1] +
-                            (patch.backwards ? (patch.cells() - kRound) * step : 0);
-      const uintptr_t start =
-          reinterpret_cast<uintptr_t>(is_wanted ? tensor.data : this) + first * bytes;
-      for (int lane = 0; lane < kWidth; ++lane)
-        next_[lane] = start + (is_wanted ? group.lines_[lane] : 0);
-      advance_ = (patch.backwards ? -kRound : kRound) * step * bytes;
-    }
-
-    OPBOOK_INLINE void operator()(uint64_t call) {
-      __builtin_prefetch(reinterpret_cast<void*>(next_[call % kWidth]), 0, 2);
-      next_[call % kWidth] += advance_;
-    }
-
-   private:
-    static constexpr int kRound = kWidth * kVectorsALine;  // the cells that kWidth calls cover
-    uintptr_t next_[kWidth];
-    int64_t advance_;
-  };
 
  private:
   template <class Offset>
-  void place(const Tensor& tensor, int64_t count, int lean, const Offset& offset_of) {
-    tensor_ = &tensor, count_ = count, lean_ = lean, interleaved_ = shared_ = true;
+  void place(int64_t count, const Offset& offset_of) {
+    count_ = min(count, kWidth), is_interleaved_ = is_shared_ = true;
     for (int lane = 0; lane < kWidth; ++lane) {
-      offset_[lane] = tensor.data ? offset_of(min(lane, count - 1)) : 0;
-      interleaved_ &= offset_[lane] == offset_[0] + lane;
-      shared_ &= offset_[lane] == offset_[0];
+      offset_[lane] = lane < count ? offset_of(lane) * bytes_ : offset_[lane - 1];
+      is_interleaved_ &= offset_[lane] == offset_[0] + lane * bytes_;
+      is_shared_ &= offset_[lane] == offset_[0];
     }
-    // In channels-last memory a cache line holds one cell of several groups, which share the work.
-    const int64_t share = offset_[0] / kWidth % kVectorsALine;
-    for (int lane = 0; lane < kWidth; ++lane) {
-      const int64_t cell = lane * kVectorsALine + share;
-      const int64_t offset = interleaved_ ? offset_[0] + cell * tensor.stride[3] : offset_[lane];
-      lines_[lane] = offset * size_of(tensor.dtype);
-    }
+    has_squares_ = tensor_.stride[3] == 1 && (count == 1 || !is_shared_);
   }
 
   // Leaning lanes stick out of the plane at the ends of their rows.
-  bool is_ragged(Patch patch) const {
-    const int64_t reach = lean_ * (count_ - 1);
-    return patch.column + min(reach, 0) < 0 ||
-           patch.column + patch.columns - min(-reach, 0) > tensor_->size[3];
+  OPBOOK_INLINE bool is_ragged(int64_t cell) const {
+    if (!lean_) return false;
+    const int64_t first = column_ + cell, last = first + lean_ * (count_ - 1);
+    return min(first, last) < 0 || std::max(first, last) + burst_ > tensor_.size[3];
   }
 
-  template <class Format, class Body>
-  void for_each_inside(Patch patch, const Body& body) const {
-    for (int lane = 0; lane < count_; ++lane) {
-      const int64_t first = patch.column + lean_ * lane;
-      for (int64_t cell = -min(first, 0); cell < min(patch.columns, tensor_->size[3] - first);
-           ++cell) {
-        const int64_t offset = offset_[lane] + (patch.column + cell) * tensor_->stride[3];
-        body(static_cast<typename Format::Bits*>(tensor_->data) + offset, cell, lane);
-      }
-    }
-  }
-
-  int64_t start_of(Patch patch) const {
-    return patch.row * tensor_->stride[2] + patch.column * tensor_->stride[3];
-  }
-
-  bool is_one_run(Patch patch) const {
-    return patch.rows == 1 || tensor_->stride[2] == patch.columns * tensor_->stride[3];
-  }
-
-  // A run is evenly spaced cells: the whole patch where its rows adjoin, else a row of it.
-  template <class Format, class Body>
-  void for_each_run(Patch patch, const Body& body) const {
-    auto* start = static_cast<typename Format::Bits*>(tensor_->data) + start_of(patch);
-    const int64_t runs = is_one_run(patch) ? 1 : patch.rows;
-    const int64_t count = patch.cells() / runs;
-    for (int64_t run = 0; run < runs; ++run) {
-      body(start + run * tensor_->stride[2], run * count, count);
-    }
-  }
-
-  // Squares of kWidth cells by kWidth planes. The last one overlaps its neighbour to fit.
-  template <class Body>
-  static OPBOOK_INLINE void for_each_square(int64_t count, bool backwards, const Body& body) {
-    for (int64_t cell = 0; cell < count; cell += kWidth) {
-      const int64_t last = count - kWidth, first = cell < last ? cell : last;
-      body(backwards ? last - first : first);
-    }
-  }
-
-  template <class Format>
-  void read_run(const typename Format::Bits* run, int64_t count, bool backwards, V* cells) const {
-    const int64_t step = tensor_->stride[3];
-    if (step == 1 && count >= kWidth && !shared_) {
-      for_each_square(count, backwards, [&](int64_t cell) OPBOOK_FLAT {
-        V square[kWidth];
-        unrolled<kWidth>([&](int lane) OPBOOK_FLAT {
-          square[lane] = load<Format, V>(run + offset_[lane] + cell);
-        });
-        transpose(square);
-        unrolled<kWidth>([&](int index) OPBOOK_FLAT { cells[cell + index] = square[index]; });
+  // Neighbouring cells are transposed, in squares of as many as there are lanes.
+  template <class Format, bool writes>
+  static void move_squares(const Lanes& lanes, int64_t cell, V* cells) {
+    using Bits = typename Format::Bits;
+    if (lanes.is_ragged(cell)) return move_cells<Format, writes>(lanes, cell, cells);
+    char *first = lanes.first_ + cell * sizeof(Bits), *next = lanes.next_ + cell * sizeof(Bits);
+    const int64_t* offsets = lanes.offset_;
+    unrolled<kBurst / kWidth>([&](int number) OPBOOK_FLAT {
+      asm("" : "+r"(first), "+r"(next), "+r"(offsets));  // or gcc works out all addresses ahead
+      auto start_of = [&](int lane) OPBOOK_FLAT {
+        if (number == 0) prefetch(next + offsets[lane]);
+        return reinterpret_cast<Bits*>(first + offsets[lane]);
+      };
+      V square[kWidth];
+      unrolled<kWidth>([&](int lane) OPBOOK_FLAT {
+        square[lane] = writes ? cells[lane] : load<Format, V>(start_of(lane));
       });
-    } else if (interleaved_) {  // channels-last memory is in lane order already
-      for (int64_t cell = 0; cell < count; ++cell) {
-        cells[cell] = load<Format, V>(run + offset_[0] + cell * step);
-      }
-    } else if (shared_) {  // a broadcast tensor
-      for (int64_t cell = 0; cell < count; ++cell) {
-        typename Format::Bits copies[kWidth];
-        for (auto& copy : copies) copy = run[offset_[0] + cell * step];
-        cells[cell] = load<Format, V>(copies);
-      }
-    } else {
-      for (int64_t cell = 0; cell < count; ++cell) {
-        typename Format::Bits gathered[kWidth];
-        for (int lane = 0; lane < kWidth; ++lane) gathered[lane] = run[offset_[lane] + cell * step];
-        cells[cell] = load<Format, V>(gathered);
-      }
-    }
-  }
-
-  template <class Format>
-  void write_run(typename Format::Bits* run, int64_t count, bool backwards, const V* cells) const {
-    const int64_t step = tensor_->stride[3];
-    if (step == 1 && count >= kWidth) {
-      for_each_square(count, backwards, [&](int64_t cell) OPBOOK_FLAT {
-        V square[kWidth];
-        unrolled<kWidth>([&](int index) OPBOOK_FLAT { square[index] = cells[cell + index]; });
-        transpose(square);
-        unrolled<kWidth>([&](int index) OPBOOK_FLAT {
-          const int lane = kWidth - 1 - index;
-          store<Format>(run + offset_[lane] + cell, square[lane]);
-        });
+      transpose(square);
+      unrolled<kWidth>([&](int index) OPBOOK_FLAT {
+        const int lane = kWidth - 1 - index;
+        writes ? store<Format>(start_of(lane), square[lane]) : void(cells[lane] = square[lane]);
       });
-    } else if (interleaved_) {
-      for (int64_t cell = 0; cell < count; ++cell) {
-        store<Format>(run + offset_[0] + cell * step, cells[cell]);
+      first += kWidth * sizeof(Bits), cells += kWidth;
+    });
+  }
+
+  template <class Format, bool writes>
+  __attribute__((noinline)) static void move_cells(const Lanes& lanes, int64_t cell, V* cells) {
+    const int64_t step = lanes.tensor_.stride[3], count = lanes.burst_;
+    auto start_of = [&](char* span, int lane) {
+      return reinterpret_cast<typename Format::Bits*>(span + lanes.offset_[lane]) + cell * step;
+    };
+    const bool is_ragged = lanes.is_ragged(cell);
+    if (!is_ragged && lanes.is_interleaved_) {
+      auto *at = start_of(lanes.first_, 0), *next = start_of(lanes.next_, 0);
+      for (V* own = cells; own < cells + count; ++own, at += step, next += step) {
+        prefetch(next);
+        writes ? store<Format>(at, *own) : void(*own = load<Format, V>(at));
       }
+    } else if (!is_ragged && lanes.is_shared_ && !writes) {
+      const auto* const first = start_of(lanes.first_, 0);
+      for (int64_t at = 0; at < count; ++at) cells[at] = splat<V>(get<Format>(first + at * step));
     } else {
-      for (int64_t cell = 0; cell < count; ++cell) {
-        typename Format::Bits encoded[kWidth];
-        store<Format>(encoded, cells[cell]);
-        for (int lane = 0; lane < count_; ++lane) run[offset_[lane] + cell * step] = encoded[lane];
+      if (!writes) std::fill_n(cells, count, V{});
+      for (int lane = 0; lane < lanes.count_; ++lane) {
+        auto* const first = start_of(lanes.first_, lane);
+        const int64_t column = lanes.column_ + cell + lanes.lean_ * lane;
+        const int64_t end = is_ragged ? min(count, lanes.tensor_.size[3] - column) : count;
+        for (int64_t at = is_ragged ? -min(column, 0) : 0; at < end; ++at) {
+          writes ? put<Format>(first + at * step, cells[at][lane])
+                 : void(cells[at][lane] = get<Format>(first + at * step));
+        }
       }
     }
   }
 
-  const Tensor* tensor_;
-  int64_t offset_[kWidth], count_, lean_;
-  int64_t lines_[kWidth];  // in bytes: the first cache lines to fetch
-  bool interleaved_, shared_;
+  const Tensor& tensor_;
+  const int64_t bytes_ = size_of(tensor_.dtype);
+  void (*by_squares_)(const Lanes&, int64_t, V*), (*by_cells_)(const Lanes&, int64_t, V*);
+
+  int64_t offset_[kWidth];  // in bytes
+  int64_t count_, lean_ = 0;
+  bool has_squares_;
+  bool is_interleaved_;  // as channels-last memory is: in lane order already
+  bool is_shared_;       // as a broadcast tensor is
+
+  // Of the span that is being moved.
+  char *first_, *next_;
+  int64_t column_, burst_;
 };
 
 }  // namespace opbook

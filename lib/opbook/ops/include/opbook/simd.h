@@ -23,6 +23,9 @@ constexpr int kVectorBytes = 16;
 
 constexpr int kCacheLine = 64;
 
+// Asks for a line to be brought to the second-level cache. Any address will do.
+OPBOOK_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 template <class T, int Lanes>
 struct VectorOf {
   typedef T type __attribute__((vector_size(Lanes * sizeof(T))));
@@ -103,10 +106,17 @@ OPBOOK_INLINE V lane_numbers() {
   return numbers;
 }
 
-// Exchanges a's odd-numbered blocks of lanes with b's even-numbered ones.
-template <int block, int half>
-constexpr int exchanged(int lane, int lanes) {
-  return lane & block ? lanes + lane - block * !half : lane + block * half;
+// b if either is NaN. gcc would compare and then blend, which takes three times as long.
+template <class V>
+OPBOOK_INLINE V maximum(V a, V b) {
+#if defined(__AVX__) && !defined(__clang__)
+  V larger;
+  if constexpr (sizeof(Element<V>) == 4) asm("vmaxps %2, %1, %0" : "=v"(larger) : "v"(a), "v"(b));
+  if constexpr (sizeof(Element<V>) == 8) asm("vmaxpd %2, %1, %0" : "=v"(larger) : "v"(a), "v"(b));
+  return larger;
+#else
+  return a > b ? a : b;
+#endif
 }
 
 // Interleaves the lower or the upper halves of a's and b's blocks.
@@ -115,23 +125,25 @@ constexpr int zipped(int lane, int lanes) {
   return lane % 2 * lanes + lane / block * block + (half * block + lane % block) / 2;
 }
 
-// Transposes a square of vectors: swap its off-diagonal quarters, then do so inside each quarter.
-// Within 16 bytes a zip does as well, and is one instruction on every CPU.
-template <class V, int distance = kLanes<V> / 2>
+// Takes the even or the odd blocks of a and b.
+template <int block, int half>
+constexpr int unzipped(int lane, int) {
+  return (lane / block * 2 + half) * block + lane % block;
+}
+
+// Transposes a square of vectors: zips do so within blocks of 16 bytes, and unzips move the blocks.
+// Each is one instruction on every CPU.
+template <class V, int round = 1>
 OPBOOK_INLINE void transpose(V* rows) {
-  constexpr int kZipped = 16 / sizeof(Element<V>);
+  constexpr int block = 16 / sizeof(Element<V>),
+                distance = round < block ? block / 2 / round : round;
   unrolled<kLanes<V>>([&](int row) OPBOOK_FLAT {
     if (row & distance) return;
     const V a = rows[row], b = rows[row + distance];
-    if constexpr (distance < kZipped) {
-      rows[row] = rearrange<zipped<kZipped, 0>>(a, b);
-      rows[row + distance] = rearrange<zipped<kZipped, 1>>(a, b);
-    } else {
-      rows[row] = rearrange<exchanged<distance, 0>>(a, b);
-      rows[row + distance] = rearrange<exchanged<distance, 1>>(a, b);
-    }
+    rows[row] = rearrange < round<block ? zipped<block, 0> : unzipped<block, 0>>(a, b);
+    rows[row + distance] = rearrange < round<block ? zipped<block, 1> : unzipped<block, 1>>(a, b);
   });
-  if constexpr (distance > 1) transpose<V, distance / 2>(rows);
+  if constexpr (2 * round < kLanes<V>) transpose<V, 2 * round>(rows);
 }
 
 // A format says how a dtype is stored (`Bits`), and converts it to and from numbers to compute on.
@@ -260,6 +272,17 @@ OPBOOK_INLINE V load(const typename Format::Bits* from) {
 template <class Format, class V>
 OPBOOK_INLINE void store(typename Format::Bits* to, V values) {
   reinterpret_cast<Unaligned<typename Format::Bits, kLanes<V>>*>(to)->bits = Format::encode(values);
+}
+
+// One element.
+template <class Format>
+OPBOOK_INLINE RealOf<Format> get(const typename Format::Bits* from) {
+  return load<Format, Vector<RealOf<Format>, 1>>(from)[0];
+}
+
+template <class Format, class Real>
+OPBOOK_INLINE void put(typename Format::Bits* to, Real value) {
+  store<Format>(to, Vector<Real, 1>{value});
 }
 
 }  // namespace opbook

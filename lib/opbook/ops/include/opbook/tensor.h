@@ -63,6 +63,11 @@ struct Tensor {
       size[axis] = view.size[axis], stride[axis] = view.stride[axis];
   }
 
+  template <class Format>
+  OPBOOK_INLINE auto* elements() const {
+    return static_cast<typename Format::Bits*>(data);
+  }
+
   OPBOOK_INLINE int64_t numel() const { return size[0] * size[1] * size[2] * size[3]; }
 
   OPBOOK_INLINE int64_t offset(const Position& at) const {
