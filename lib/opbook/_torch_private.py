@@ -33,17 +33,22 @@ def is_in_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def is_plain_call(tensors: Sequence[Tensor]) -> bool:
+def is_plain_call(tensors: Sequence[Tensor | None]) -> bool:
     """Whether the dispatcher would take these straight to autograd and on to a kernel.
 
-    It would not under a mode, a transform, a tracer, autocast or the profiler, or for an
-    unusual tensor.
+    It would not under a compiler, a mode, a transform, a tracer, autocast or the profiler. Nor
+    would it for a subclass, or a tensor whose values are not in its memory.
     """
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TENSORS or not (tensor.is_cpu or tensor.is_cuda):
-            return False
-        if tensor.is_neg() or tensor._is_zerotensor() or not _C._has_storage(tensor):
-            return False
+    if torch.compiler.is_compiling():
+        return False
+    try:
+        for tensor in tensors:
+            if tensor is not None and (
+                type(tensor) not in PLAIN_TENSORS or tensor.is_neg() or not tensor.data_ptr()
+            ):
+                return False
+    except RuntimeError:  # it has no memory at all
+        return False
     return (
         _C._dispatch_tls_local_include_set().raw_repr() == _NO_TRANSFORM
         and forward_ad._current_level < 0

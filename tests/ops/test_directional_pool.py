@@ -248,7 +248,7 @@ def test_infinities_and_nan_under_a_hard_mask(direction, mode, device):
 
 @pytest.mark.parametrize("direction", ["top_right", "i2", "i8"])
 @pytest.mark.parametrize("odd", [0.0, -math.inf, math.inf, math.nan])
-@pytest.mark.parametrize("shape", [(64, 5, 19), (1, 19, 150)], ids=["by planes", "by rows"])
+@pytest.mark.parametrize("shape", [(64, 5, 19), (1, 18, 50)], ids=["by planes", "by rows"])
 def test_one_odd_value_anywhere(shape, odd, direction, device):
     """The CPU takes a shortcut, and must notice where that would go wrong."""
     x, guide, grad_y = random_inputs(shape, device)

@@ -65,11 +65,14 @@ class Number(Parameter):
         super().__init__(code, where)
         self.dtype, letter = _SCALARS[code[1:]]
         self.format, self.is_narrow = f"{letter}{8 - int(code[2])}x", self.dtype in _NARROW
+        self._as_it_is = {torch.bool: bool, torch.float64: float}.get(self.dtype)
         self._range = range(2)
         if not self.dtype.is_floating_point and self.dtype != torch.bool:
             self._range = range(torch.iinfo(self.dtype).min, torch.iinfo(self.dtype).max + 1)
 
     def convert(self, value: Any) -> Sequence[Any]:
+        if type(value) is self._as_it_is:
+            return (value,)
         if self.dtype.is_floating_point:
             if not isinstance(value, float | numbers.Real):
                 raise TypeError(f"{self.where} takes a number, but got {type(value).__name__}")
@@ -128,14 +131,14 @@ class View(Pointer):
             return (0,) * 9
         if value.dtype is not self.dtype:
             self._refuse(value)
-        if len(strides := value.stride()) == 4:  # the usual case, and the quicker
-            (n, c, h, w), (a, b, i, j) = value.shape, strides
-            return value.data_ptr(), n, c, h, w, a, b, i, j
-        if len(strides) == 1:
+        if (rank := len(strides := value.stride())) == 4:  # the usual case, and the quicker
+            n, c, h, w = value.shape
+            return (value.data_ptr(), n, c, h, w) + strides  # noqa: RUF005, for speed
+        if rank == 1:
             return value.data_ptr(), 1, 1, 1, value.numel(), 1, 1, 1, strides[0]
-        if len(strides) > 4:
-            raise ValueError(f"{self.where} takes up to 4 dimensions, but got {len(strides)}")
-        ones = (1,) * (4 - len(strides))
+        if rank > 4:
+            raise ValueError(f"{self.where} takes up to 4 dimensions, but got {rank}")
+        ones = (1,) * (4 - rank)
         return (value.data_ptr(), *ones, *value.shape, *ones, *strides)
 
 

@@ -33,6 +33,7 @@ class _Export:
         pointers = [(at, name, place) for at, name, place, p in found if isinstance(p, Pointer)]
         pack = struct.Struct("=" + head + "".join(p.format for p in self._parameters)).pack
         self._layout = Layout(pack, pointers, returns=self._result_code != "vv0")
+        self._tensors = [at for at, _, _ in pointers]
         self._written = [at for at, _, _, p in found if isinstance(p, Pointer) and p.is_written]
         self._streams = [place for _, _, place, p in found if isinstance(p, Stream)]
 
@@ -51,8 +52,8 @@ class _Export:
         for convert, value in zip(self._converters, arguments):  # noqa: B905, for speed
             values += convert(value)
         call, gpu = Call(self._layout, values, arguments), None
-        for at, _, _ in self._layout.pointers:
-            if arguments[at] is not None and not arguments[at].is_cpu:
+        for at in self._tensors:
+            if (tensor := arguments[at]) is not None and not tensor.is_cpu:
                 gpu = self._gpu_of(call)
                 for place in self._streams:
                     values[place] = torch.cuda.current_stream(gpu).cuda_stream
@@ -83,7 +84,6 @@ class Function(_Export):
     def __init__(self, libraries: Libraries, definition: Definition) -> None:
         super().__init__(libraries, definition, head="Q")
         self._result = None if self._result_code == "vv0" else Parameter.of(self._result_code, "")
-        self.takes_a_stream = bool(self._streams)
 
     def __call__(self, *arguments: object) -> Any:
         result = self._result
@@ -93,6 +93,19 @@ class Function(_Export):
         if failure:
             raise RuntimeError(f"{self._definition.name}: {failure}")
         return result and struct.unpack_from("=" + result.format, call.words)[0]
+
+
+class Entry(_Export):
+    """A function of one of the library's operators. It returns nothing, and may end in a stream."""
+
+    def __init__(self, libraries: Libraries, definition: Definition) -> None:
+        super().__init__(libraries, definition, head="Q")
+        self._written = []  # it writes only to tensors that autograd has not seen yet
+        self._current_stream = (None,) * len(self._streams)
+
+    def call(self, arguments: tuple[object, ...]) -> None:
+        if failure := self._run([0], arguments + self._current_stream)[0]:
+            raise RuntimeError(f"{self._definition.name}: {failure}")
 
 
 def _extent(what: str, value: Any, most: int) -> int:

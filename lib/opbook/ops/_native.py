@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from opbook.loading.functions import Function
+from opbook.loading.functions import Entry
 from opbook.loading.libraries import Libraries
 from opbook.loading.native import Native
 from opbook.loading.signatures import Definition, parameters_in
@@ -52,7 +52,7 @@ class Kernels:
         self._folder, self._entries = folder, entries
         self._host_flags, self._nvcc_flags = host_flags, nvcc_flags
         self._libraries: dict[object, Libraries] = {}
-        self._functions: dict[object, tuple[Function, tuple[None, ...]]] = {}
+        self._functions: dict[object, Entry] = {}
 
     def _source(self, file_name: str, dtypes: Sequence[torch.dtype]) -> tuple[Source, Contents]:
         is_cuda = file_name.endswith(".cu")
@@ -75,7 +75,7 @@ class Kernels:
         with source.recipe(partial(Recipe.for_source, host_flags=self._host_flags)) as recipe:
             return Libraries(Native(build_with_exports(recipe, contents, build_library)._name))
 
-    def _load(self, entry: str, dtype: torch.dtype, device_type: str, gpu: str | None) -> Function:
+    def _load(self, entry: str, dtype: torch.dtype, device_type: str, gpu: str | None) -> Entry:
         if gpu and device_type != "cpu":
             raise ValueError(f'the "sim" back end takes CPU tensors, but got one on {device_type}')
         if device_type not in ("cpu", "cuda"):
@@ -94,14 +94,13 @@ class Kernels:
         text = "".join(file.read_text(encoding="utf-8") for file in files)
         group = re.findall(rf"template <class T>\nvoid {entry}(\([^{{]*\)) {{", text)[0]
         definition = Definition(f"{entry}_{_short(dtype)}", parameters_in(group))
-        return Function(self._libraries[key], definition)
+        return Entry(self._libraries[key], definition)
 
     def run(self, entry: str, *arguments: Any, dtype: torch.dtype | None = None) -> None:
         """Call `entry<T>` on the current back end. By default T is the first tensor's dtype."""
         first = arguments[0]
         gpu = models.chosen() if current_backend() == "sim" else None
         key = entry, dtype or first.dtype, "cpu" if first.is_cpu else first.device.type, gpu
-        if not (found := self._functions.get(key)):
-            function = self._load(*key)
-            found = self._functions[key] = function, (None,) * function.takes_a_stream
-        found[0](*arguments, *found[1])
+        if not (function := self._functions.get(key)):
+            function = self._functions[key] = self._load(*key)
+        function.call(arguments)

@@ -43,11 +43,11 @@ def define(
     qualified, title = f"opbook::{name}", name.removesuffix("_backward")
 
     def body(*arguments: Any) -> Any:
-        if arguments[-1] not in ("native", "sim"):
-            raise ValueError(f"backend must be 'native' or 'sim', but got {arguments[-1]!r}")
-        if arguments[-1] == current_backend():  # the usual case, and the quicker
+        if (chosen := arguments[-1]) not in ("native", "sim"):
+            raise ValueError(f"backend must be 'native' or 'sim', but got {chosen!r}")
+        if chosen == current_backend():  # the usual case, and the quicker
             return run(*arguments[:-1])
-        with backend(arguments[-1]):
+        with backend(chosen):
             return run(*arguments[:-1])
 
     def no_second_derivative(*_: Any) -> None:
@@ -64,11 +64,8 @@ def define(
     listed = [at for at, kind in enumerate(kinds) if kind == "List[Tensor]"]
     recorded = _recorded(operator, body, title, listed, setup_context, backward)
 
-    def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
-        tensors = []
-        for at in single:
-            if arguments[at] is not None:
-                tensors.append(arguments[at])
+    def tensors_in(arguments: Sequence[Any]) -> list[Tensor | None]:
+        tensors = [arguments[at] for at in single]
         for at in listed:
             tensors += arguments[at]
         return tensors
@@ -77,7 +74,7 @@ def define(
         # `torch.library.register_autograd` would silently take a tangent for zero. The check sits
         # in the dispatcher because nested transforms show one level at a time there.
         tensors = tensors_in(arguments)
-        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+        if any(t is not None and unpack_dual(t).tangent is not None for t in tensors):
             raise NotImplementedError(f"{title} has no forward-mode derivatives. {_USE_REFERENCE}")
         if _needs_gradient(tensors):
             return recorded(keys, arguments)
@@ -85,7 +82,7 @@ def define(
 
     def call(*arguments: Any) -> Any:
         # The dispatcher takes longer to reach a Python kernel than a small kernel takes to run.
-        if torch.compiler.is_compiling() or not is_plain_call(tensors := tensors_in(arguments)):
+        if not is_plain_call(tensors := tensors_in(arguments)):
             return operator(*arguments)
         if _needs_gradient(tensors) and not is_below_autograd():
             return recorded(None, arguments)
@@ -95,9 +92,19 @@ def define(
     return call
 
 
-def _needs_gradient(tensors: Sequence[Tensor]) -> bool:
+def wanted(*tensors: Tensor | None) -> list[bool]:
+    """Say which need a gradient."""
+    return [tensor is not None and tensor.requires_grad for tensor in tensors]
+
+
+def only_runs(*tensors: Tensor | None) -> bool:
+    """Whether a call would do nothing with these but run its body."""
+    return is_plain_call(tensors) and not _needs_gradient(tensors)
+
+
+def _needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
     for tensor in tensors:
-        if tensor.requires_grad:
+        if tensor is not None and tensor.requires_grad:
             return torch.is_grad_enabled()
     return False
 

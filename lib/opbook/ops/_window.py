@@ -30,6 +30,22 @@ def options_of(kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair) -
     return [k[0], s[0], p[0], d[0], k[1], s[1], p[1], d[1]]
 
 
+def places(window: Sequence[int], height: int, width: int) -> tuple[int, int]:
+    """Return how many places a window, as `options_of` gives it, has down an image and across."""
+    kh, sh, ph, dh, kw, sw, pw, dw = window
+    # `torch.ops.opbook` can be called without an operator's checks.
+    if min(kh, sh, dh, kw, sw, dw) < 1 or ph < 0 or pw < 0 or max(window) > _LARGEST:
+        Window.from_options(window)
+    down, across = height + 2 * ph - dh * (kh - 1) - 1, width + 2 * pw - dw * (kw - 1) - 1
+    if down < 0 or across < 0:
+        padded, spare = (height + 2 * ph, down) if down < 0 else (width + 2 * pw, across)
+        raise ValueError(
+            f"the kernel must fit in the padded image, but it reaches over {padded - spare} "
+            f"cells of {padded}, for an image of {(height, width)}"
+        )
+    return down // sh + 1, across // sw + 1
+
+
 class Axis(NamedTuple):
     kernel: int
     stride: int
@@ -64,15 +80,7 @@ class Window(NamedTuple):
 
     def output_size(self, size: Sequence[int]) -> tuple[int, int]:
         """Return how many places the window has on an image of this (height, width)."""
-        counts = []
-        for axis, length in zip(self, size, strict=True):
-            if length + 2 * axis.padding < axis.reach:
-                raise ValueError(
-                    f"the kernel must fit in the padded image, but it reaches over {axis.reach} "
-                    f"cells of {length + 2 * axis.padding}, for an image of {tuple(size)}"
-                )
-            counts.append((length + 2 * axis.padding - axis.reach) // axis.stride + 1)
-        return counts[0], counts[1]
+        return places(self.options, *size)
 
     def smallest_image(self, output_size: Sequence[int]) -> tuple[int, int]:
         height, width = (

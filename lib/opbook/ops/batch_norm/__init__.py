@@ -3,7 +3,6 @@
 `joined.py` puts the same operators to work for several. Both serve the layers of `opbook.nn`.
 """
 
-from functools import reduce
 from typing import Any
 
 import torch
@@ -48,16 +47,9 @@ def batch_norm(
     return y, measured if statistics is None else statistics
 
 
-def parameter_gradients(sums: Tensor, *dtypes: torch.dtype | None) -> list[Tensor | None]:
-    """Return the gradients of the weight and the bias. One whose dtype is None gets none."""
-    if not any(dtypes):
-        return [None, None]
-    rows = sums.to(reduce(torch.promote_types, filter(None, dtypes))).unbind()[::-1]
-    return [None if dtype is None else row for row, dtype in zip(rows, dtypes, strict=True)]
-
-
-def wanted_dtypes(*parameters: Tensor | None) -> list[torch.dtype | None]:
-    return [p.dtype if p is not None and p.requires_grad else None for p in parameters]
+def parameter_gradients(sums: Tensor, for_weight: bool, for_bias: bool) -> list[Tensor | None]:
+    """Autograd rounds each to its parameter's dtype."""
+    return [sums[1] if for_weight else None, sums[0] if for_bias else None]
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -66,14 +58,18 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, 
     ctx.set_materialize_grads(False)  # or autograd fills a tensor of zeros for the statistics
     ctx.save_for_backward(x, weight, output[1] if given is None else given)
     ctx.options = (eps, given is None, x.requires_grad, backend)
-    ctx.for_x, ctx.dtypes = x.requires_grad, wanted_dtypes(weight, bias)
+    ctx.for_x, *ctx.for_parameters = _registry.wanted(x, weight, bias)
 
 
 def _differentiate(ctx: Any, grad_y: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_y is None:
         return (None,) * 6
     grad_x, sums = BACKWARD(grad_y, *ctx.saved_tensors, None, *ctx.options)
-    return grad_x if ctx.for_x else None, *parameter_gradients(sums, *ctx.dtypes), None, None, None
+    return (
+        grad_x if ctx.for_x else None,
+        *parameter_gradients(sums, *ctx.for_parameters),
+        *[None] * 3,
+    )
 
 
 MEASURE = _registry.define(

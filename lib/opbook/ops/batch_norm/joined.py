@@ -11,14 +11,8 @@ import torch
 from torch import Tensor
 
 from opbook.ops._backend import current_backend
-from opbook.ops.batch_norm import (
-    BACKWARD,
-    FORWARD,
-    MEASURE,
-    parameter_gradients,
-    reference,
-    wanted_dtypes,
-)
+from opbook.ops._registry import wanted
+from opbook.ops.batch_norm import BACKWARD, FORWARD, MEASURE, parameter_gradients, reference
 from opbook.ops.batch_norm.passes import count_of, new_table
 
 
@@ -80,7 +74,7 @@ class _Joined(torch.autograd.Function):
         ctx.save_for_backward(statistics, used, *(t for s in shards for t in (s.x, s.weight)))
         ctx.mark_non_differentiable(statistics)
         ctx.settings = others, eps, floor, sum(totals), any(needs), backend
-        ctx.wanted = [(s.x.requires_grad, wanted_dtypes(s.weight, s.bias)) for s in shards]
+        ctx.wanted = [wanted(*shard) for shard in shards]
         outputs = [FORWARD(*s, used.to(s.x.device), eps, backend)[0] for s in shards]
         return sum(totals), statistics, *outputs
 
@@ -99,12 +93,12 @@ class _Joined(torch.autograd.Function):
             averages[1] *= statistics[1] >= floor  # a variance on the floor is a constant
 
         gradients: list[Tensor | None] = [None] * 4
-        for shard, sums, (for_x, dtypes) in zip(shards, own, ctx.wanted, strict=True):
+        for shard, sums, (for_x, *for_parameters) in zip(shards, own, ctx.wanted, strict=True):
             grad_x = None
             if for_x:  # the kernel divides the sums by its own count
                 share = (averages * count_of(shard[1])).to(sums.device)
                 grad_x, _ = BACKWARD(*shard, share, eps, True, True, backend)
-            gradients += [grad_x, *parameter_gradients(sums, *dtypes)]
+            gradients += [grad_x, *parameter_gradients(sums, *for_parameters)]
         return tuple(gradients)
 
 
@@ -123,6 +117,6 @@ def joined_batch_norm(
         outputs = [reference.normalize(*s, _floored(statistics, floor), eps) for s in shards]
         return outputs, statistics.detach(), sum(count for (count,) in notes)
     tensors = [tensor for shard in shards for tensor in shard]
-    has_graph = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    has_graph = torch.is_grad_enabled() and any(wanted(*tensors))
     total, statistics, *outputs = _Joined.apply(others, eps, floor, has_graph, *tensors)
     return outputs, statistics, total

@@ -27,36 +27,41 @@ def conv2d_depthwise(
     >>> conv2d_depthwise(torch.tensor([[[1.0, 4.0, 9.0]]]), torch.tensor([[[[-1.0, 1.0]]]]))
     tensor([[[3., 5.]]])
     """
-    window, are_alike = _checked(x, weight, bias, stride, padding, dilation)
+    window, shape, are_alike = _checked(x, weight, bias, stride, padding, dilation)
     if not are_alike and bias is not None:
         x, weight, bias = _checks.alike(x=x, weight=weight, bias=bias)
     elif not are_alike:
         x, weight = _checks.alike(x=x, weight=weight)
     if (backend := current_backend()) == "reference":
         return reference.conv2d_depthwise(x, weight, bias, Window.from_options(window))
+    if x.dim() == 4 and _registry.only_runs(x, weight, bias):  # the operator would check again
+        return passes.convolve(x, weight, bias, window, shape)
     return _registry.with_a_batch(_FORWARD, x, 4, weight, bias, window, backend)
 
 
 @_checks.remembered
 def _checked(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair, dilation: Pair
-) -> tuple[list[int], bool]:
-    """Return the window, and whether the tensors share a dtype and a device."""
+) -> tuple[list[int], tuple[int, ...], bool]:
+    """Return the window, y's shape, and whether the tensors share a dtype and a device."""
     _checks.floating_tensor("x", x, ranks=[3, 4])
     _checks.floating_tensor("weight", weight, ranks=[4])
     filters, _, height, width = weight.shape
     window = options_of((height, width), stride, padding, dilation)
-    passes.output_shape(x, weight, window)
+    shape = passes.output_shape(x, weight, window)
+    _checks.result_shape(*shape)
     if bias is not None:
         _checks.floating_tensor("bias", bias, shape=(filters,))
-    return window, all(
-        t is None or (t.dtype == x.dtype and t.device == x.device) for t in (weight, bias)
+    return (
+        window,
+        shape,
+        all(t is None or (t.dtype == x.dtype and t.device == x.device) for t in (weight, bias)),
     )
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, weight, bias, ctx.window, ctx.backend = inputs
-    ctx.wanted = [tensor is not None and tensor.requires_grad for tensor in (x, weight, bias)]
+    ctx.wanted = _registry.wanted(x, weight, bias)
     ctx.save_for_backward(x, weight)
 
 

@@ -49,13 +49,6 @@ void convolve_directly(const Job& job) {
   }
 }
 
-// The weight is contiguous, so each filter's taps make a row.
-template <class T>
-View<T> as_rows(View<T> weight) {
-  const int64_t taps = weight.size[2] * weight.size[3];
-  return {weight.data, {1, 1, weight.size[0], taps}, {0, 0, taps, 1}};
-}
-
 }  // namespace opbook::depthwise
 
 using namespace opbook;
@@ -63,14 +56,14 @@ using namespace opbook::depthwise;
 
 template <class T>
 void forward(View<const T> x, View<const T> weight, View<const T> bias, View<T> y, Window window) {
-  const Job job{x, as_rows(weight), y, bias, window};
+  const Job job{x, weight, y, bias, window};
   const bool is_tiny = y.numel() <= kTinyProducts / window.taps();
   is_tiny ? convolve_directly<FormatOf<T>>(job) : apply<FormatOf<T>>(job, false);
 }
 
 template <class T>
 void input_gradient(View<T> grad_x, View<const T> weight, View<const T> grad_y, Window window) {
-  apply<FormatOf<T>>({grad_x, as_rows(weight), grad_y, {}, window}, true);
+  apply<FormatOf<T>>({grad_x, weight, grad_y, {}, window}, true);
 }
 
 template <class T>

@@ -6,13 +6,15 @@
 namespace opbook::depthwise {
 
 // Forward reads x and writes y. For the input's gradient, y is the upstream gradient and x is
-// written. `weight` has a row of taps for each filter.
+// written. `weight` is (C * m, 1, kh, kw).
 struct Job {
   Tensor x, weight, y, bias;
   Window window;
 
   OPBOOK_INLINE int64_t weight_offset(int64_t filter, int64_t tap) const {
-    return filter * weight.stride[2] + tap * weight.stride[3];
+    return rows_adjoin(weight)
+               ? weight.offset({filter, 0, 0, tap})
+               : weight.offset({filter, 0, tap / weight.size[3], tap % weight.size[3]});
   }
 };
 

@@ -1,6 +1,5 @@
 """Forward and backward: what to allocate, and what to run."""
 
-import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from opbook._torch_private import PLAIN_TENSORS
-from opbook.ops import _checks
 from opbook.ops._native import Kernels
 from opbook.ops._tensors import check_like, dense, empty_image, layout_of, runs_cuda, workspace
-from opbook.ops._window import Window
+from opbook.ops._window import places
 
 KERNELS = Kernels(Path(__file__).parent, ["forward", "input_gradient", "weight_gradient"])
 
@@ -20,35 +17,22 @@ KERNELS = Kernels(Path(__file__).parent, ["forward", "input_gradient", "weight_g
 _MIN_PIECE, _MAX_SUMS = 512, 16384
 
 
-def _output_shape(x: Sequence[int], weight: Sequence[int], *options: int) -> tuple[int, ...]:
-    *batch, channels, height, width = x
-    filters, window = weight[0], Window.from_options(options)
-    is_multiple = filters >= channels and filters % channels == 0 if channels else filters == 0
-    if not is_multiple or tuple(weight[1:]) != (1, *window.kernel_size):
-        raise ValueError(
-            f"weight must be (C·m, 1, kh, kw) for x's C = {channels} channels, but got shape "
-            f"{tuple(weight)}"
-        )
-    shape = (*batch, filters, *window.output_size((height, width)))
-    _checks.result_shape(*shape)
-    return shape
-
-
-_remembered_shape = functools.lru_cache(maxsize=256)(_output_shape)
-
-
 def output_shape(x: Tensor, weight: Tensor, window: Sequence[int]) -> tuple[int, ...]:
     """Return y's shape, if the two tensors suit each other and the window."""
-    # Working it out takes longer than a small convolution. A tracer's sizes may be symbols.
-    is_plain = (
-        not torch.compiler.is_compiling() and type(x) is Tensor and type(weight) in PLAIN_TENSORS
-    )
-    return (_remembered_shape if is_plain else _output_shape)(x.shape, weight.shape, *window)
+    *batch, channels, height, width = x.shape
+    filters, depth, rows, columns = weight.shape
+    is_multiple = filters >= channels and filters % channels == 0 if channels else filters == 0
+    if not is_multiple or depth != 1 or rows != window[0] or columns != window[4]:
+        raise ValueError(
+            f"weight must be (C·m, 1, kh, kw) for x's C = {channels} channels, but got shape "
+            f"{tuple(weight.shape)}"
+        )
+    return *batch, filters, *places(window, height, width)
 
 
-def _taps(weight: Tensor, x: Tensor) -> Tensor:
-    """Return the weight in the layout that the kernels read."""
-    if runs_cuda(x) and layout_of(x) == torch.channels_last:  # channels innermost here too
+def _cuda_taps(weight: Tensor, x: Tensor) -> Tensor:
+    """Return the weight with its channels innermost, if x's are."""
+    if layout_of(x) == torch.channels_last:
         return weight.permute(2, 3, 1, 0).contiguous().permute(3, 2, 0, 1)
     return weight.contiguous()
 
@@ -60,10 +44,19 @@ def allocate_forward(
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int]) -> Tensor:
-    y = allocate_forward(x, weight, bias, window)
-    bias = None if bias is None else dense(check_like(bias, x, (weight.shape[0],)))
-    x = dense(x, layout_of(x)) if runs_cuda(x) else x
-    KERNELS.run("forward", x, _taps(weight, x), bias, y, window)
+    bias = None if bias is None else check_like(bias, x, weight.shape[:1])
+    return convolve(x, weight, bias, window, output_shape(x, weight, window))
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, window: Sequence[int], shape: Sequence[int]
+) -> Tensor:
+    """Forward, for arguments that have been checked."""
+    y = empty_image(x, shape)
+    if runs_cuda(x):
+        x, bias = dense(x, layout_of(x)), None if bias is None else dense(bias)
+        weight = _cuda_taps(weight, x)
+    KERNELS.run("forward", x, weight, bias, y, window)
     return y
 
 
@@ -80,9 +73,10 @@ def backward(
     grad_y: Tensor, x: Tensor, weight: Tensor, window: Sequence[int], for_x: bool, for_weight: bool
 ) -> tuple[Tensor, Tensor]:
     grad_x, sums = allocate_backward(grad_y, x, weight, window, for_x, for_weight)
-    taps, grad_y = _taps(weight, x), check_like(grad_y, x, output_shape(x, weight, window))
+    check_like(grad_y, x, output_shape(x, weight, window))
     grad_y = grad_y.contiguous(memory_format=layout_of(x))  # the quick kernels want one layout
     if for_x:
+        taps = _cuda_taps(weight, x) if runs_cuda(x) else weight
         KERNELS.run("input_gradient", grad_x, taps, grad_y, window)
     if for_weight:
         pieces = len(x)

@@ -62,7 +62,7 @@ class Walk {
   template <class Stored>
   void take_weights(const Job& job, int64_t first, int64_t vectors) {
     Tensor by_filter = job.weight;
-    by_filter.size[3] = job.y.size[1], by_filter.stride[3] = job.weight.stride[2];
+    by_filter.size[3] = job.y.size[1], by_filter.stride[3] = job.weight.stride[0];
     weights_.clear();
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const int64_t c = first + first_channel(vector);

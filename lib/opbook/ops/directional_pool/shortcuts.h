@@ -1,6 +1,6 @@
 // The CPU's shortcuts for max mode, whose rules spend half of their instructions on NaN. A shortcut
-// gives the values of its rule, or else leaves a NaN in its state. The sweep looks out for that, and
-// then does those planes again by the rule.
+// gives the values of its rule, or else leaves a NaN in its state. The sweep looks out for that,
+// and then does those planes again by the rule.
 #pragma once
 
 #include <opbook/simd.h>

@@ -7,15 +7,14 @@ from torch import Tensor
 
 from opbook.ops._native import Kernels
 from opbook.ops._tensors import check_like, turned_like
-from opbook.ops._window import Window
+from opbook.ops._window import places
 
 KERNELS = Kernels(Path(__file__).parent, ["im2col", "col2im"])
 
 
 def _columns_shape(image: Tensor, options: Sequence[int]) -> tuple[int, ...]:
-    batch, channels, *size = image.shape
-    window = Window.from_options(options)
-    return batch, channels, *window.kernel_size, *window.output_size(size)
+    batch, channels, height, width = image.shape
+    return batch, channels, options[0], options[4], *places(options, height, width)
 
 
 def _run(entry: str, image: Tensor, columns: Tensor, options: Sequence[int]) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
-from opbook.ops.batch_norm import MEASURE, check_parameters, parameter_gradients, wanted_dtypes
+from opbook.ops.batch_norm import MEASURE, check_parameters, parameter_gradients
 from opbook.ops.norm_relu_conv import passes, reference
 from opbook.ops.norm_relu_conv.scratch import Scratch
 
@@ -87,8 +87,8 @@ def _save_for_backward(
     inputs, weight, bias, filters, given, eps, scratch, backend = arguments
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(weight, bias, filters, output[1] if given is None else given, *inputs)
-    ctx.dtypes = wanted_dtypes(weight, bias)
-    ctx.wanted = [any(ctx.dtypes), *(tensor.requires_grad for tensor in (filters, *inputs))]
+    ctx.for_parameters = _registry.wanted(weight, bias)
+    ctx.wanted = [any(ctx.for_parameters), *_registry.wanted(filters, *inputs)]
     ctx.options = (eps, scratch, given is None or is_measured, ctx.wanted, backend)
 
 
@@ -98,7 +98,7 @@ def _differentiate(ctx: Any, grad_y: Tensor, _: Tensor) -> tuple[Any, ...]:
     grad_filters, *grad_inputs = (
         t if flag else None for t, flag in zip(results, ctx.wanted[1:], strict=True)
     )
-    return grad_inputs, *parameter_gradients(sums, *ctx.dtypes), grad_filters, *[None] * 4
+    return grad_inputs, *parameter_gradients(sums, *ctx.for_parameters), grad_filters, *[None] * 4
 
 
 # Given statistics are constants for the first. For the second they are those of the inputs.

@@ -15,10 +15,6 @@ struct Span {
   int64_t row, column, count;
 };
 
-inline bool rows_adjoin(const Tensor& tensor) {
-  return tensor.stride[2] == tensor.size[3] * tensor.stride[3];
-}
-
 constexpr int64_t kBurst = 16;  // cells that move at a time
 
 // Where the lanes lie in one tensor. Spare lanes repeat the last real one, so that no loop has to

@@ -97,4 +97,8 @@ struct Tensor {
   }
 };
 
+inline bool rows_adjoin(const Tensor& tensor) {
+  return tensor.stride[2] == tensor.size[3] * tensor.stride[3];
+}
+
 }  // namespace opbook
