@@ -98,7 +98,7 @@ struct Stages {
     Adder adder = {};
     for (int lane = 0, c = first; lane < kLanes<Doubles> && c < layer.channels; ++lane, c += step) {
       adder.centre[lane] = is_backward   ? layer.mean(c)
-                           : layer.count ? get<Format>(x, c * stride)
+                           : layer.count ? get<Format>(x.elements<Format>() + c * stride)
                                          : 0;
     }
     if (is_backward && layer.has_relu)

@@ -1,6 +1,6 @@
-// The CPU's kernels for rows that are short or strided, and so would waste a vector's lanes. A
-// block of one sample's planes is transposed into the cache, a plane in each lane, and back
-// afterwards.
+// The CPU's kernels for rows that are short or strided, and so would waste a vector's lanes, and
+// for dilated windows. A block of one sample's planes is transposed into the cache, a plane in each
+// lane, and back afterwards.
 #pragma once
 
 #include <memory>
@@ -24,7 +24,7 @@ bool suits(const AnyJob& job) {
   const Axis<int64_t>&rows = job.window.rows, &columns = job.window.columns;
   return job.x.size[1] == job.y.size[1] && job.y.size[1] >= lanes && job.x.numel() > 0 &&
          bytes_a_vector(job) <= kMaxBytes && rows.stride * columns.stride <= kMaxStencils &&
-         (job.y.size[3] < 2 * lanes || columns.stride > 1);
+         (job.y.size[3] < 2 * lanes || columns.stride > 1 || rows.dilation > 1);
 }
 
 // How a job is cut. An item is one sample's block, and a block's samples come in turn.

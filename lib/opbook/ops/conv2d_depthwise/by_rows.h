@@ -189,12 +189,12 @@ void apply(const Job& job, const std::vector<Stencil>& stencils) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t plane = item / count, source = plane * from.size[1] / to.size[1];
       const int64_t filter = std::max(plane, source) % job.y.size[1];  // y has the more planes
-      const Real bias = job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0;
+      const Real bias = job.bias_of<Format>(filter);
       for (Band<Real>& band : bands) {
         if (!band.template read_inputs<Format>(source, item % count * height)) break;
         for (size_t at = 0; at < band.taps.size(); ++at) {
           const auto tap = band.taps[at];
-          weights[at] = get<Format>(job.weight, job.weight_offset(filter + tap.plane, tap.number));
+          weights[at] = job.tap<Format>(filter + tap.plane, tap.number);
         }
         band.expect_outputs(plane, stencils.size() > 1, &band - bands.data());
         band.convolve(weights.data(), bias);

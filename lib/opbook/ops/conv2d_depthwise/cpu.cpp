@@ -29,21 +29,21 @@ void convolve_directly(const Job& job) {
   const Tensor &x = job.x, &y = job.y;
   const Axis<int64_t>&down = job.window.rows, &across = job.window.columns;
   for (int64_t plane = 0; plane < y.size[0] * y.size[1]; ++plane) {
-    const int64_t filter = plane % y.size[1], to = y.plane_offset(plane);
-    const int64_t from = x.plane_offset(plane / filters_per_channel(job));
+    const int64_t n = plane / y.size[1], filter = plane % y.size[1];
+    const int64_t c = filter / filters_per_channel(job);
     for (int64_t i = 0; i < y.size[2]; ++i) {
       for (int64_t j = 0; j < y.size[3]; ++j) {
-        RealOf<Format> sum = job.bias.data ? get<Format>(job.bias, filter * job.bias.stride[3]) : 0;
+        RealOf<Format> sum = job.bias_of<Format>(filter);
         for (int64_t a = 0; a < down.kernel; ++a) {
           for (int64_t b = 0; b < across.kernel; ++b) {
             const int64_t row = down.source(i, a, x.size[2]),
                           column = across.source(j, b, x.size[3]);
             if (row < 0 || column < 0) continue;
-            sum += get<Format>(job.weight, job.weight_offset(filter, a * across.kernel + b)) *
-                   get<Format>(x, from + row * x.stride[2] + column * x.stride[3]);
+            sum += job.tap<Format>(filter, a * across.kernel + b) *
+                   get<Format>(x, {n, c, row, column});
           }
         }
-        put<Format>(y, to + i * y.stride[2] + j * y.stride[3], sum);
+        put<Format>(y, {n, filter, i, j}, sum);
       }
     }
   }

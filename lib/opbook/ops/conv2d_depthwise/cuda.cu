@@ -238,24 +238,12 @@ __global__ void correlate_pixels(const T* x, const T* grad_y, acc_t<T>* partials
 
 // Any window and any strides. A thread takes a cell that it writes, in the order of memory.
 template <class T>
-struct Cell {
-  int64_t n, c, i, j;
-
-  __device__ Cell(int64_t at, const View<T>& image) {
-    const int64_t channels = image.size[1], height = image.size[2], width = image.size[3];
-    const int64_t pixel = image.stride[1] == 1 ? at / channels : at;
-    n = at / (channels * height * width), i = pixel / width % height, j = pixel % width;
-    c = (image.stride[1] == 1 ? at : at / (height * width)) % channels;
-  }
-};
-
-template <class T>
 __global__ void convolve_strided(View<const T> x, View<const T> weight, View<const T> bias,
                                  View<T> y, Window window) {
   using Real = acc_t<T>;
   const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   for (int64_t at = first; at < y.numel(); at += int64_t{gridDim.x} * blockDim.x) {
-    const auto [n, filter, i, j] = Cell<T>(at, y);
+    const auto [n, filter, i, j] = Place(at, y, y.stride[1] == 1);
     const int64_t c = filter / (y.size[1] / x.size[1]);
     Real sum = bias.data ? Real(bias(0, 0, 0, filter)) : 0;
     for (int64_t a = 0; a < window.rows.kernel; ++a) {
@@ -277,7 +265,7 @@ __global__ void gather_strided(View<T> grad_x, View<const T> weight, View<const 
   const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x,
                 m = grad_y.size[1] / grad_x.size[1];
   for (int64_t at = first; at < grad_x.numel(); at += int64_t{gridDim.x} * blockDim.x) {
-    const auto [n, c, row, column] = Cell<T>(at, grad_x);
+    const auto [n, c, row, column] = Place(at, grad_x, grad_x.stride[1] == 1);
     Real sum = 0;
     for (int64_t a = 0; a < window.rows.kernel; ++a) {
       const int64_t i = window.rows.reader(row, a, grad_y.size[2]);

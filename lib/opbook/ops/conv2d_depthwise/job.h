@@ -1,7 +1,7 @@
 // x is (N, C, H, W), and y is (N, C * m, Ho, Wo): a channel's m filters lie together.
 #pragma once
 
-#include <opbook/tensor.h>
+#include <opbook/simd.h>
 
 namespace opbook::depthwise {
 
@@ -11,10 +11,15 @@ struct Job {
   Tensor x, weight, y, bias;
   Window window;
 
-  OPBOOK_INLINE int64_t weight_offset(int64_t filter, int64_t tap) const {
-    return rows_adjoin(weight)
-               ? weight.offset({filter, 0, 0, tap})
-               : weight.offset({filter, 0, tap / weight.size[3], tap % weight.size[3]});
+  template <class Format>
+  OPBOOK_INLINE RealOf<Format> tap(int64_t filter, int64_t number) const {
+    if (rows_adjoin(weight)) return get<Format>(weight, {filter, 0, 0, number});
+    return get<Format>(weight, {filter, 0, number / weight.size[3], number % weight.size[3]});
+  }
+
+  template <class Format>
+  OPBOOK_INLINE RealOf<Format> bias_of(int64_t filter) const {
+    return bias.data ? get<Format>(bias, {0, 0, 0, filter}) : 0;
   }
 };
 

@@ -39,8 +39,7 @@ OPBOOK_INLINE void for_each_column(const Tensor& from, const Tensor& to, int64_t
   const int64_t height = from.size[2], width = from.size[3], pitch = from.stride[2];
   const int64_t rows = std::max<int64_t>(kBandCells / width, 8),
                 vectors = ceil_div(width, kLanes<V>);
-  const auto* const start =
-      static_cast<const typename Format::Bits*>(from.data) + from.plane_offset(plane);
+  const auto* const start = from.elements<Format>() + from.plane_offset(plane);
   for (int64_t top = 0; top < height; top += rows) {
     const int64_t bottom = min(top + rows, height);
     Lookahead next_inputs, next_outputs;
@@ -72,37 +71,36 @@ template <class Format>
 void apply(const Job& job, bool is_backward) {
   using V = VectorFor<Format>;
   const Tensor &from = is_backward ? job.y : job.x, &to = is_backward ? job.x : job.y;
-  parallel_for(
-      to.size[0] * to.size[1], grain_for(to.size[2] * to.size[3]), [&](int64_t begin, int64_t end) {
-        for (int64_t plane = begin; plane < end; ++plane) {
-          const int64_t c = plane % to.size[1], pitch = to.stride[2];
-          V taps[9];
-          unrolled<9>([&](int tap) OPBOOK_FLAT {
-            taps[tap] = splat<V>(
-                get<Format>(job.weight, job.weight_offset(c, is_backward ? 8 - tap : tap)));
-          });
-          const V bias =
-              splat<V>(job.bias.data ? get<Format>(job.bias, c * job.bias.stride[3]) : 0);
-          auto plus_row = [&](V sum, int a, Inputs<V> in) OPBOOK_FLAT {
-            return sum + taps[3 * a] * in.left + taps[3 * a + 1] * in.centre +
-                   taps[3 * a + 2] * in.right;
-          };
-          auto* const out = static_cast<typename Format::Bits*>(to.data) + to.plane_offset(plane);
-          for_each_column<Format>(
-              from, to, plane,
-              [&](auto read, int64_t top, int64_t bottom, int64_t j, int) OPBOOK_FLAT {
-                // Each row of inputs finishes one output, adds to the next, and starts a third.
-                const Inputs<V> first = read(top);
-                V own = plus_row(plus_row(bias, 0, read(top - 1)), 1, first),
-                  next = plus_row(bias, 0, first);
-                for (int64_t i = top; i < bottom; ++i) {
-                  const Inputs<V> below = read(i + 1);
-                  store<Format>(out + i * pitch + j, plus_row(own, 2, below));
-                  own = plus_row(next, 1, below), next = plus_row(bias, 0, below);
-                }
-              });
-        }
-      });
+  parallel_for(to.size[0] * to.size[1], grain_for(to.size[2] * to.size[3]),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t plane = begin; plane < end; ++plane) {
+                   const int64_t c = plane % to.size[1], pitch = to.stride[2];
+                   V taps[9];
+                   unrolled<9>([&](int tap) OPBOOK_FLAT {
+                     taps[tap] = splat<V>(job.tap<Format>(c, is_backward ? 8 - tap : tap));
+                   });
+                   const V bias = splat<V>(job.bias_of<Format>(c));
+                   auto plus_row = [&](V sum, int a, Inputs<V> in) OPBOOK_FLAT {
+                     return sum + taps[3 * a] * in.left + taps[3 * a + 1] * in.centre +
+                            taps[3 * a + 2] * in.right;
+                   };
+                   auto* const out = to.elements<Format>() + to.plane_offset(plane);
+                   for_each_column<Format>(
+                       from, to, plane,
+                       [&](auto read, int64_t top, int64_t bottom, int64_t j, int) OPBOOK_FLAT {
+                         // Each row of inputs finishes one output, adds to the next, and starts a
+                         // third.
+                         const Inputs<V> first = read(top);
+                         V own = plus_row(plus_row(bias, 0, read(top - 1)), 1, first),
+                           next = plus_row(bias, 0, first);
+                         for (int64_t i = top; i < bottom; ++i) {
+                           const Inputs<V> below = read(i + 1);
+                           store<Format>(out + i * pitch + j, plus_row(own, 2, below));
+                           own = plus_row(next, 1, below), next = plus_row(bias, 0, below);
+                         }
+                       });
+                 }
+               });
 }
 
 template <class Format>
@@ -112,8 +110,7 @@ void sum_each_sample(const SumsJob& job) {
   parallel_for(
       y.size[0] * y.size[1], grain_for(y.size[2] * y.size[3]), [&](int64_t begin, int64_t end) {
         for (int64_t plane = begin; plane < end; ++plane) {
-          const auto* const upstream =
-              static_cast<const typename Format::Bits*>(y.data) + y.plane_offset(plane);
+          const auto* const upstream = y.elements<Format>() + y.plane_offset(plane);
           const int64_t pitch = y.stride[2];
           Vector<double, kLanes<V>> totals[10] = {};
           for_each_column<Format>(

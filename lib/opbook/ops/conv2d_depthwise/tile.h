@@ -22,7 +22,7 @@ class Lookahead {
   }
 
   OPBOOK_INLINE void fetch_a_line() {
-    __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
+    prefetch(reinterpret_cast<void*>(next_));
     next_ += kCacheLine;
   }
 

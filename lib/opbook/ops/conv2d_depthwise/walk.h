@@ -67,7 +67,8 @@ class Walk {
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const int64_t c = first + first_channel(vector);
       for (int64_t tap : taps_) {
-        weights_.push_back(Line<Stored>(by_filter, job.weight_offset(0, tap)).get(c));
+        const Position at{0, 0, tap / job.weight.size[3], tap % job.weight.size[3]};
+        weights_.push_back(Line<Stored>(by_filter, job.weight.offset(at)).get(c));
       }
       weights_.push_back(job.bias.data ? Line<Stored>(job.bias, 0).get(c) : V{});
     }

@@ -20,15 +20,10 @@ struct Neighbours {
   }
 };
 
+// The tensors that are present have one shape.
 template <template <class> class Rule, class Real, class First, class... Others>
 void run(Direction direction, View<double> seams, Stream stream, View<First> first,
          View<Others>... others) {
-  auto fits = [&](const auto& view) {
-    const int64_t *own = view.size, *size = first.size;
-    return !view.data ||
-           (own[0] == size[0] && own[1] == size[1] && own[2] == size[2] && own[3] == size[3]);
-  };
-  if (!(fits(others) && ...)) throw std::runtime_error("the tensors differ in shape");
   if (first.numel() > 0) sweep<Rule, Real>(direction, first.size, seams, stream, first, others...);
 }
 

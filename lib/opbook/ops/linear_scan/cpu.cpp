@@ -42,7 +42,7 @@ void scan_row(const Job& job, int64_t b, int64_t c) {
   };
   const Line<Format> f = line(job.f), inputs = line(job.inputs), sums = line(job.sums);
   const Line<Format> h = line(job.h), grad_f = line(job.grad_f);
-  const RealOf<Format> h0 = job.h0.data ? get<Format>(job.h0, job.h0.offset({0, 0, b, c})) : 0;
+  const RealOf<Format> h0 = job.h0.data ? get<Format>(job.h0, {0, 0, b, c}) : 0;
   const int64_t length = job.f.size[3];
 
   const bool is_even = f.step() == sums.step() && inputs.step() == sums.step() &&
@@ -57,10 +57,8 @@ void scan_row(const Job& job, int64_t b, int64_t c) {
     if (is_backward) grad_f.template put<known>(t, sum * h.template get<known>(t + 1, h0));
   });
   if (is_backward && job.h0.data) {
-    auto last = [&](const Tensor& tensor) {
-      return get<Format>(tensor, tensor.offset({0, b, c, length - 1}));
-    };
-    put<Format>(job.grad_h0, job.grad_h0.offset({0, 0, b, c}), last(job.f) * last(job.sums));
+    const Position last{0, b, c, length - 1};
+    put<Format>(job.grad_h0, {0, 0, b, c}, get<Format>(job.f, last) * get<Format>(job.sums, last));
   }
 }
 

@@ -52,15 +52,10 @@ __global__ void ncrelu_dense_backward(const T* x, const T* grad_y, T* grad_x, in
 // For any strides and any size. With a `grad_y` it is backward, and `out` is x's gradient.
 template <class T>
 __global__ void ncrelu_strided(View<const T> x, View<const T> grad_y, View<T> out) {
-  const int64_t channels = x.size[1], height = x.size[2], width = x.size[3];
+  const int64_t channels = x.size[1];
   const int64_t first = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   for (int64_t at = first; at < x.numel(); at += int64_t{gridDim.x} * blockDim.x) {
-    // Neighbouring threads write neighbouring elements, in either layout.
-    const bool is_channels_last = out.stride[1] == 1;
-    const int64_t n = at / (channels * height * width);
-    const int64_t c = (is_channels_last ? at : at / (height * width)) % channels;
-    const int64_t pixel = is_channels_last ? at / channels : at;
-    const int64_t i = pixel / width % height, j = pixel % width;
+    const auto [n, c, i, j] = Place(at, x, out.stride[1] == 1);
     const T value = x(n, c, i, j);
     if (grad_y.data) {
       out(n, c, i, j) = gradient(value, grad_y(n, c, i, j), grad_y(n, channels + c, i, j));

@@ -114,6 +114,20 @@ inline int blocks_for(int64_t count) {
   return fits_int(count / kMaxThreads) ? ceil_div(count, kMaxThreads) : 1 << 30;
 }
 
+// The cell with this number, in a tensor of `image`'s shape. They count along rows, or along
+// channels if `is_channels_last`. So neighbouring threads can take neighbours in memory.
+struct Place {
+  int64_t n, c, i, j;
+
+  template <class T>
+  __device__ Place(int64_t at, const View<T>& image, bool is_channels_last) {
+    const int64_t channels = image.size[1], height = image.size[2], width = image.size[3];
+    const int64_t pixel = is_channels_last ? at / channels : at;
+    n = at / (channels * height * width), i = pixel / width % height, j = pixel % width;
+    c = (is_channels_last ? at : at / (height * width)) % channels;
+  }
+};
+
 // N neighbouring elements. With `kPack<T>` of them it is aligned as a `float4` is, and moves in one
 // instruction of 128 bits.
 template <class T>

@@ -75,7 +75,6 @@ template <class Format, class V = VectorFor<Format>>
 class Line {
   using Bits = typename Format::Bits;
   using Real = RealOf<Format>;
-  using One = Vector<Real, 1>;
 
  public:
   static constexpr int kWidth = kLanes<V>;
@@ -126,7 +125,7 @@ class Line {
                            load<Format, V>(data_ + 2 * at + kWidth - 1));
       });
     } else {
-      for (int64_t at = 0; at < length_; ++at) to[at] = load<Format, One>(data_ + at * step_)[0];
+      for (int64_t at = 0; at < length_; ++at) to[at] = opbook::get<Format>(data_ + at * step_);
     }
   }
 
@@ -144,7 +143,7 @@ class Line {
         store<Format>(high, rearrange<spread<1>>(values, old_high));
       });
     } else {
-      for (int64_t at = 0; at < length_; ++at) store<Format>(data_ + at * step_, One{from[at]});
+      for (int64_t at = 0; at < length_; ++at) opbook::put<Format>(data_ + at * step_, from[at]);
     }
   }
 
@@ -188,18 +187,5 @@ class Line {
   Bits* data_;
   int64_t step_, length_;
 };
-
-// One element, for the places where speed does not matter.
-template <class Format>
-RealOf<Format> get(const Tensor& tensor, int64_t offset) {
-  return load<Format, Vector<RealOf<Format>, 1>>(static_cast<typename Format::Bits*>(tensor.data) +
-                                                 offset)[0];
-}
-
-template <class Format>
-void put(const Tensor& tensor, int64_t offset, RealOf<Format> value) {
-  store<Format>(static_cast<typename Format::Bits*>(tensor.data) + offset,
-                Vector<RealOf<Format>, 1>{value});
-}
 
 }  // namespace opbook

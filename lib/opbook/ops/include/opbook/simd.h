@@ -280,9 +280,19 @@ OPBOOK_INLINE RealOf<Format> get(const typename Format::Bits* from) {
   return load<Format, Vector<RealOf<Format>, 1>>(from)[0];
 }
 
+template <class Format>
+OPBOOK_INLINE RealOf<Format> get(const Tensor& tensor, const Position& at) {
+  return get<Format>(tensor.elements<Format>() + tensor.offset(at));
+}
+
 template <class Format, class Real>
 OPBOOK_INLINE void put(typename Format::Bits* to, Real value) {
   store<Format>(to, Vector<Real, 1>{value});
+}
+
+template <class Format>
+OPBOOK_INLINE void put(const Tensor& tensor, const Position& at, RealOf<Format> value) {
+  put<Format>(tensor.elements<Format>() + tensor.offset(at), value);
 }
 
 }  // namespace opbook
