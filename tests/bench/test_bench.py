@@ -107,6 +107,13 @@ def test_cuda_traffic_is_near_the_fewest_sectors(name):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("name", ["SyncBatchNorm", "linear_scan", "dgmm on the right"])
+def test_rows_that_are_no_multiple_of_a_pack_still_move_in_packs(name):
+    contest = traffic.contests([(4, 8, 19, 19), (2, 4, 100), (64, 100)])[name]()
+    assert all(1 <= result.value <= 1.1 for result in traffic.counts(name, contest))
+
+
+@pytest.mark.full
 def test_the_gpu_s_benchmark_runs_on_the_simulated_device_and_gives_no_figures(tmp_path):
     command = [sys.executable, "-m", "opbook"]
     command += ["run", *command, "bench", "--device", "cuda", "--out", str(tmp_path)]

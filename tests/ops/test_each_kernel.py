@@ -65,12 +65,15 @@ CASES = [
     scan((3, 9, 1), SCAN),
     scan((2, 3, 24), SCAN, reverse=True),
     scan((1, 5, 264), SCAN),
+    scan((2, 2, 140), SCAN, reverse=True),  # packs of 4 halves
     scan((1, 2, 2600), f"join_segments {SCAN}"),
     scan((1, 1, 2051), f"join_segments {SCAN}", reverse=True),
     scan((1, 1, 35000), f"join_segments {SCAN}"),  # more segments than a warp has lanes
     (ops.dgmm, [(70, 264), (264,)], as_is, TILES),
     (ops.dgmm, [(600, 8), (8,)], misaligned, TILES),
     (ops.dgmm, [(70, 264), (70,)], strided, TILES),
+    (ops.dgmm, [(70, 132), (132,)], as_is, TILES),
+    (ops.cdgmm, [(70, 6, 2), (70, 2)], as_is, TILES),
     (ops.dgmm, [(2, 1031), (2,)], as_is, TILES),
     (ops.cdgmm, [(70, 132, 2), (132, 2)], as_is, TILES),
     (ops.cdgmm, [(70, 33, 2), (70, 2)], as_is, TILES),
@@ -94,6 +97,8 @@ CASES = [
     depthwise((2, 2, 20, 20), as_is, 3, GENERAL, dilation=2),
     norm((4, 2, 40, 40), as_is),
     norm((9, 2, 15, 11), misaligned),
+    norm((4, 6, 7, 7), as_is),  # planes that share packs
+    norm((130, 4, 3, 3), as_is),
     norm((3, 72, 10, 9), turned),
     norm((2, 35, 3, 3), turned),
     norm((2, 3, 4, 6), lambda x: x.mT.contiguous().mT),
@@ -115,6 +120,13 @@ def test_kernel(function, shapes, layout, names, dtype, kernels):
     for mine, right in zip(got, expected, strict=True):
         scale = max(right.abs().max().item(), expected[0].numel() ** 0.5 * (right.numel() < 9))
         assert_close(mine.cpu().double(), right, rtol=0, atol=8 * torch.finfo(dtype).eps * scale)
+
+
+def test_a_nan_stays_out_of_the_channels_that_share_its_pack(kernels):
+    x = torch.randn(4, 4, 3, 3)
+    x[:, 1] = torch.nan
+    for result in outcome(normalized, x.to(kernels)):
+        assert result.isnan().any(0).flatten(1).any(1).tolist() == [False, True, False, False]
 
 
 @pytest.mark.parametrize("layout", [as_is, turned])

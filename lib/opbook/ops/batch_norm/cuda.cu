@@ -16,11 +16,11 @@ template <int kChannels>
 constexpr int kMaxLanes = kChannels > 1 ? 8 : kWarp;
 
 // Memory is seen as (outer, groups, inner) packs of N elements. In contiguous memory a group is a
-// channel, and `inner` its plane. In channels-last memory a group is a pack of kChannels = N
+// channel, and `inner` covers its plane. In channels-last memory a group is a pack of kChannels = N
 // channels, and `inner` is 1. A block takes some of the items (outer, inner) of `lanes` groups.
 template <int N, int kChannels, class Index>
 struct Tiles {
-  Index groups, inner, items;
+  Index groups, inner, items, plane;
   int lanes, across, length;  // a tile's groups, the tiles side by side, and a tile's items
 
   __device__ Index first_channel() const { return Index(blockIdx.x % across) * lanes * kChannels; }
@@ -29,18 +29,29 @@ struct Tiles {
   }
   __device__ Index start() const { return Index(blockIdx.x / across) * length; }
   __device__ Index end() const { return min(start() + length, items); }
-  __device__ Index offset(Index item) const {
-    return kChannels > 1 ? (item * groups + group()) * N
-                         : ((item / inner * groups + group()) * inner + item % inner) * N;
+
+  // Packs are always aligned. So a plane that is no multiple of N shares its first and its last
+  // with the planes beside it, and only elements `begin` to `end` of such a pack are its own.
+  struct Item {
+    Index offset, begin, end;
+
+    __device__ bool has(int k) const { return k >= begin && k < end; }
+  };
+  __device__ Item operator[](Index item) const {
+    if (kChannels > 1) return {(item * groups + group()) * N, 0, N};
+    const Index first = (item / inner * groups + group()) * plane;
+    const Index offset = (first / N + item % inner) * N;
+    return {offset, first - offset, first + plane - offset};
   }
 
-  // Calls body(offset) on this thread's packs.
+  // Calls body(item) on this thread's packs.
   template <class Body>
   __device__ void for_each(const Body& body) const {
     const Index stop = group() < groups ? end() : 0;
 #pragma unroll 2
-    for (Index item = start() + threadIdx.x / lanes; item < stop; item += blockDim.x / lanes)
-      body(offset(item));
+    for (Index item = start() + threadIdx.x / lanes; item < stop; item += blockDim.x / lanes) {
+      if (const Item own = (*this)[item]; own.end > 0) body(own);
+    }
   }
 
   // Whether this thread looks after one of the tile's channels, which is `threadIdx.x` from the
@@ -80,13 +91,14 @@ struct Channel {
   }
 };
 
-// Gives each thread its channels' coefficients. They are worked out once for the block.
-template <class Real, int kChannels, class Tiles>
+// Gives each thread the coefficients of its channels, or of those `kShift` further on. They are
+// worked out once for the block.
+template <int kShift = 0, class Real, int kChannels, class Tiles>
 __device__ void fetch(Channel<Real> (&own)[kChannels], const Layer<Real>& layer, const Tiles& tiles,
                       bool has_sums) {
   __shared__ Channel<Real> all[kMaxLanes<kChannels> * kChannels];
   if (tiles.has_a_channel()) {
-    const int64_t c = tiles.first_channel() + threadIdx.x;
+    const auto c = (tiles.first_channel() + threadIdx.x + kShift) % (tiles.groups * kChannels);
     const double mean = layer.statistics(0, 0, 0, c);
     const Real inverse = 1 / sqrt(Real(layer.statistics(0, 0, 1, c) + layer.eps));
     const Real scale = (layer.weight.data ? layer.weight(0, 0, 0, c) : 1) * inverse;
@@ -108,25 +120,27 @@ __global__ void add_up_forward(const T* x, double* partials, Tiles<N, kChannels,
   using Real = acc_t<T>;
   // A thread measures from its own first element, which cannot be far from the mean of so few.
   Real origin[kChannels] = {}, sum[kChannels] = {}, squares[kChannels] = {}, count = 0;
-  tiles.for_each([&](Index offset) {
-    const Pack<T, N> values = load<N>(x + offset);
+  tiles.for_each([&](auto item) {
+    const Pack<T, N> values = load<N>(x + item.offset);
     for (int k = 0; k < N; ++k) {
-      if (count == 0 && k < kChannels) origin[k % kChannels] = values[k];
+      if (!item.has(k)) continue;
+      if (count == 0) origin[k % kChannels] = values[k];
       const Real d = Real(values[k]) - origin[k % kChannels];
       sum[k % kChannels] += d, squares[k % kChannels] += d * d;
+      if (k % kChannels == kChannels - 1) ++count;
     }
-    count += N / kChannels;
   });
 
   // The block finds the tile's mean, and then the squares of the distances from that.
-  Real shares[kChannels] = {};
+  Real shares[kChannels + 1] = {};
   if (count > 0) {
-    const Pack<T, kChannels> first = load<kChannels>(x + tiles.offset(0));
+    const Pack<T, kChannels> first = load<kChannels>(x + tiles[0].offset + tiles[0].begin);
+    shares[kChannels] = count;
     for (int k = 0; k < kChannels; ++k)
       origin[k] -= Real(first[k]), shares[k] = count * origin[k] + sum[k];
   }
-  const Real tile_count = Real(tiles.end() - tiles.start()) * (N / kChannels);
   const Real* totals = block_sums<kMaxLanes<kChannels>>(shares, tiles.lanes);
+  const Real tile_count = max(totals[kChannels * tiles.lanes], Real(1));
   const double total = tiles.has_a_channel() ? totals[tiles.slot()] : 0;
   for (int k = 0; k < kChannels; ++k) {
     const Real d = origin[k] - totals[k * tiles.lanes + threadIdx.x % tiles.lanes] / tile_count;
@@ -147,9 +161,10 @@ __global__ void add_up_backward(const T* x, const T* grad_y, double* partials,
   Channel<Real> channels[kChannels];
   fetch(channels, layer, tiles, false);
   Real sums[2 * kChannels] = {};
-  tiles.for_each([&](Index offset) {
-    const Pack<T, N> values = load<N>(x + offset), gradients = load<N>(grad_y + offset);
+  tiles.for_each([&](auto item) {
+    const Pack<T, N> values = load<N>(x + item.offset), gradients = load<N>(grad_y + item.offset);
     for (int k = 0; k < N; ++k) {
+      if (!item.has(k)) continue;
       const Channel<Real>& channel = channels[k % kChannels];
       const Real gradient = channel.gated(gradients[k], values[k], layer.has_relu);
       sums[k % kChannels] += gradient;
@@ -189,18 +204,21 @@ __global__ void add_tiles(View<const T> x, const double* partials, int64_t tiles
   }
 }
 
+// A pack is written whole, by the block of the plane in which it begins.
 template <class T, int N, int kChannels, class Index>
 __global__ void apply_forward(const T* x, T* y, Layer<acc_t<T>> layer,
                               Tiles<N, kChannels, Index> tiles) {
-  Channel<acc_t<T>> channels[kChannels];
+  Channel<acc_t<T>> channels[kChannels], next[kChannels] = {};
   fetch(channels, layer, tiles, false);
-  tiles.for_each([&](Index offset) {
-    Pack<T, N> values = load<N>(x + offset);
+  if (kChannels == 1 && tiles.plane % N != 0) fetch<1>(next, layer, tiles, false);
+  tiles.for_each([&](auto item) {
+    if (item.begin > 0) return;
+    Pack<T, N> values = load<N>(x + item.offset);
     for (int k = 0; k < N; ++k) {
-      const Channel<acc_t<T>>& channel = channels[k % kChannels];
+      const Channel<acc_t<T>> channel = item.has(k) ? channels[k % kChannels] : next[0];
       values[k] = channel.gated(channel.normalized(values[k]), values[k], layer.has_relu);
     }
-    store(y + offset, values);
+    store(y + item.offset, values);
   });
 }
 
@@ -208,18 +226,20 @@ template <class T, int N, int kChannels, class Index>
 __global__ void apply_backward(const T* x, const T* grad_y, T* grad_x, Layer<acc_t<T>> layer,
                                Tiles<N, kChannels, Index> tiles) {
   using Real = acc_t<T>;
-  Channel<Real> channels[kChannels];
+  Channel<Real> channels[kChannels], next[kChannels] = {};
   fetch(channels, layer, tiles, layer.is_training);
-  tiles.for_each([&](Index offset) {
-    const Pack<T, N> values = load<N>(x + offset);
-    Pack<T, N> gradients = load<N>(grad_y + offset);
+  if (kChannels == 1 && tiles.plane % N != 0) fetch<1>(next, layer, tiles, layer.is_training);
+  tiles.for_each([&](auto item) {
+    if (item.begin > 0) return;
+    const Pack<T, N> values = load<N>(x + item.offset);
+    Pack<T, N> gradients = load<N>(grad_y + item.offset);
     for (int k = 0; k < N; ++k) {
-      const Channel<Real>& channel = channels[k % kChannels];
+      const Channel<Real> channel = item.has(k) ? channels[k % kChannels] : next[0];
       const Real direct = channel.gated(gradients[k], values[k], layer.has_relu) * channel.scale;
       const Real indirect = (Real(values[k]) - channel.centre) * channel.slope + channel.offset;
       gradients[k] = layer.is_training ? direct + indirect : direct;
     }
-    store(grad_x + offset, gradients);
+    store(grad_x + item.offset, gradients);
   });
 }
 
@@ -228,8 +248,9 @@ __global__ void apply_backward(const T* x, const T* grad_y, T* grad_x, Layer<acc
 template <class T, int N, int kChannels, class Index>
 void launch(View<const T> x, const T* grad_y, T* out, View<double> partials, Layer<acc_t<T>> layer,
             bool is_channels_last, cudaStream_t stream) {
-  const Index groups = x.size[1] / kChannels, items = layer.count * kChannels / N;
-  const Index inner = is_channels_last ? 1 : x.size[2] * x.size[3] / N;
+  const Index groups = x.size[1] / kChannels, plane = is_channels_last ? 1 : x.size[2] * x.size[3];
+  const Index inner = is_channels_last ? 1 : ceil_div(plane + (plane % N ? N - 1 : 0), N);
+  const Index items = is_channels_last ? layer.count : x.size[0] * inner;
   const int lanes = is_channels_last ? lanes_for(groups, kMaxLanes<kChannels>) : 1;
   const int across = ceil_div(groups, lanes),
             threads = max(threads_for(int64_t{items} * lanes / 4), 2 * kWarp);
@@ -239,7 +260,7 @@ void launch(View<const T> x, const T* grad_y, T* out, View<double> partials, Lay
                   wanted = int64_t{items} * across / (down * kBlocksToFillAGpu);
     const int64_t each =
         max(min(max(wanted, int64_t{4}), int64_t{32}), ceil_div(items, down * max_tiles));
-    return {groups, inner, items, lanes, across, int(down * each)};
+    return {groups, inner, items, plane, lanes, across, int(down * each)};
   };
   if (partials.data) {
     const auto tiles = cut(partials.size[1]);
@@ -280,8 +301,10 @@ void normalize(View<const T> x, View<const T> grad_y, View<T> out, View<const ac
   auto run = launch<T, 1, 1, int>;
   if (!fits_int(x.numel())) {
     run = launch<T, 1, 1, int64_t>;
-  } else if ((is_channels_last ? x.size[1] : x.size[2] * x.size[3]) % N == 0) {
-    run = is_channels_last ? launch<T, N, N, int> : launch<T, N, 1, int>;
+  } else if (is_channels_last && x.size[1] % N == 0) {
+    run = launch<T, N, N, int>;
+  } else if (!is_channels_last && x.size[2] * x.size[3] >= N && x.numel() % N == 0) {
+    run = launch<T, N, 1, int>;
   }
   run(x, grad_y.data, out.data, partials, layer, is_channels_last, stream);
 }

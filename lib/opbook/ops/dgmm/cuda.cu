@@ -108,8 +108,11 @@ void scale(View<const T> in, View<const T> d, View<T> out, View<const T> x, View
   int64_t pieces = 0;
   if (in.numel() > 0) {
     constexpr int N = kPack<T>;
-    auto run = parts == 1 ? launch<T, N, 1> : launch<T, N, 2>;
-    if (in.size[3] % N != 0) run = parts == 1 ? launch<T, 1, 1> : launch<T, 2, 2>;
+    auto run = parts == 1 ? launch<T, 1, 1> : launch<T, 2, 2>;
+    if constexpr (N == 8) {
+      if (in.size[3] % 4 == 0) run = parts == 1 ? launch<T, 4, 1> : launch<T, 4, 2>;
+    }
+    if (in.size[3] % N == 0) run = parts == 1 ? launch<T, N, 1> : launch<T, N, 2>;
     pieces = run(in, d.data, out.data, x.data, partials.data, is_left, is_backward, stream);
   }
   sum_partials(partials.data, pieces, grad_d, stream);

@@ -196,11 +196,20 @@ void scan(View<const T> f, const T* inputs, const T* h0, const T* h, T* out, T* 
   check(cudaGetLastError());
 }
 
+// The one with the widest packs that a row is a multiple of.
+template <class T, int N = kPack<T>>
+auto scan_for(int64_t length) {
+  if constexpr (N > 4) {
+    if (length % N != 0) return scan_for<T, 4>(length);
+  }
+  return length % N == 0 ? &scan<T, N> : &scan<T, 1>;
+}
+
 template <class T>
 void forward(View<const T> f, View<const T> z, View<const T> h0, View<T> h,
              View<acc_t<T>> workspace, bool reverse, cudaStream_t stream) {
   if (f.numel() == 0) return;
-  const auto run = f.size[3] % kPack<T> == 0 ? scan<T, kPack<T>> : scan<T, 1>;
+  const auto run = scan_for<T>(f.size[3]);
   run(f, z.data, h0.data, nullptr, h.data, nullptr, nullptr, workspace, reverse, stream);
 }
 
@@ -209,7 +218,7 @@ void backward(View<const T> f, View<const T> grad_h, View<const T> h0, View<cons
               View<T> grad_f, View<T> grad_z, View<T> grad_h0, View<acc_t<T>> workspace,
               bool reverse, cudaStream_t stream) {
   if (f.numel() == 0) return;
-  const auto run = f.size[3] % kPack<T> == 0 ? scan<T, kPack<T>> : scan<T, 1>;
+  const auto run = scan_for<T>(f.size[3]);
   run(f, grad_h.data, h0.data, h.data, grad_z.data, grad_f.data, grad_h0.data, workspace, !reverse,
       stream);
 }
