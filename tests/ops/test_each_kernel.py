@@ -99,6 +99,7 @@ CASES = [
     norm((9, 2, 15, 11), misaligned),
     norm((4, 6, 7, 7), as_is),  # planes that share packs
     norm((130, 4, 3, 3), as_is),
+    norm((19, 4, 3, 35), as_is),  # in float32 its last tile is a spare pack
     norm((3, 72, 10, 9), turned),
     norm((2, 35, 3, 3), turned),
     norm((2, 3, 4, 6), lambda x: x.mT.contiguous().mT),

@@ -49,7 +49,7 @@ def remembered(check: Callable[..., _Result]) -> Callable[..., _Result]:
             return untraced(check, *arguments)
         facts: list[object] = []
         for value in arguments:
-            if (kind := type(value)) is int or value is None:
+            if (kind := type(value)) is int or kind is str or value is None:
                 facts.append(value)
             elif kind in PLAIN_TENSORS and not value.is_nested:
                 facts += value.shape, value.dtype, value.device, value.layout
@@ -108,6 +108,10 @@ def on_one_device(first_name: str, first: Tensor, name: str, tensor: Tensor) -> 
         raise ValueError(
             f"{name} must be on {first_name}'s device, {first.device}, but is on {tensor.device}"
         )
+
+
+def are_alike(first: Tensor, *others: Tensor | None) -> bool:
+    return all(t is None or (t.dtype == first.dtype and t.device == first.device) for t in others)
 
 
 def alike(**tensors: Tensor) -> list[Tensor]:

@@ -60,9 +60,9 @@ struct Tiles {
     return threadIdx.x < lanes * kChannels && first_channel() + threadIdx.x < groups * kChannels;
   }
   __device__ int slot() const { return threadIdx.x % kChannels * lanes + threadIdx.x / kChannels; }
-  // `partials` is (tiles down, 2, C).
+  // `partials` is (tiles down, 3, C).
   __device__ double& partial(double* partials, int which) const {
-    return partials[(blockIdx.x / across * Index{2} + which) * groups * kChannels +
+    return partials[(blockIdx.x / across * Index{3} + which) * groups * kChannels +
                     first_channel() + threadIdx.x];
   }
 };
@@ -114,7 +114,7 @@ __device__ void fetch(Channel<Real> (&own)[kChannels], const Layer<Real>& layer,
   for (int k = 0; k < kChannels; ++k) own[k] = all[threadIdx.x % tiles.lanes * kChannels + k];
 }
 
-// Writes a tile's sums of d and of d * d, where d is the distance from the channel's first element.
+// Writes a tile's sum, its squares centred on its mean, and its count.
 template <class T, int N, int kChannels, class Index>
 __global__ void add_up_forward(const T* x, double* partials, Tiles<N, kChannels, Index> tiles) {
   using Real = acc_t<T>;
@@ -131,25 +131,25 @@ __global__ void add_up_forward(const T* x, double* partials, Tiles<N, kChannels,
     }
   });
 
-  // The block finds the tile's mean, and then the squares of the distances from that.
-  Real shares[kChannels + 1] = {};
-  if (count > 0) {
-    const Pack<T, kChannels> first = load<kChannels>(x + tiles[0].offset + tiles[0].begin);
-    shares[kChannels] = count;
-    for (int k = 0; k < kChannels; ++k)
-      origin[k] -= Real(first[k]), shares[k] = count * origin[k] + sum[k];
-  }
+  // The block finds the tile's mean, roughly, and every thread moves its sums to that.
+  Real shares[2 * kChannels] = {};
+  for (int k = 0; k < kChannels; ++k) shares[k] = count * origin[k] + sum[k];
+  shares[kChannels] = count;
   const Real* totals = block_sums<kMaxLanes<kChannels>>(shares, tiles.lanes);
-  const Real tile_count = max(totals[kChannels * tiles.lanes], Real(1));
-  const double total = tiles.has_a_channel() ? totals[tiles.slot()] : 0;
+  const Real tile_count = totals[kChannels * tiles.lanes];
+  const double rough = tiles.has_a_channel() ? totals[tiles.slot()] / tile_count : 0;
   for (int k = 0; k < kChannels; ++k) {
     const Real d = origin[k] - totals[k * tiles.lanes + threadIdx.x % tiles.lanes] / tile_count;
-    shares[k] = count > 0 ? squares[k] + d * (2 * sum[k] + count * d) : 0;
+    shares[k] = count * d + sum[k];
+    shares[kChannels + k] = count > 0 ? squares[k] + d * (2 * sum[k] + count * d) : 0;
   }
   totals = block_sums<kMaxLanes<kChannels>>(shares, tiles.lanes);
   if (tiles.has_a_channel()) {
-    tiles.partial(partials, 0) = total;
-    tiles.partial(partials, 1) = totals[tiles.slot()] + total * total / tile_count;
+    const double rest = totals[tiles.slot()];  // what the rough mean missed
+    tiles.partial(partials, 0) = tile_count > 0 ? rough * tile_count + rest : 0;
+    tiles.partial(partials, 1) =
+        totals[kChannels * tiles.lanes + tiles.slot()] - rest * rest / tile_count;
+    tiles.partial(partials, 2) = tile_count;
   }
 }
 
@@ -178,29 +178,35 @@ __global__ void add_up_backward(const T* x, const T* grad_y, double* partials,
 }
 
 // Adds the tiles, and fills in the statistics or backward's sums. A block takes `lanes` channels.
-template <class T>
-__global__ void add_tiles(View<const T> x, const double* partials, int64_t tiles,
-                          Layer<acc_t<T>> layer, int lanes) {
-  const int64_t channels = x.size[1], c = int64_t{blockIdx.x} * lanes + threadIdx.x % lanes;
-  double sums[2] = {};
-  for (int64_t tile = threadIdx.x / lanes; tile < tiles && c < channels;
-       tile += blockDim.x / lanes) {
-    sums[0] += partials[2 * tile * channels + c],
-        sums[1] += partials[(2 * tile + 1) * channels + c];
-  }
-  const double* totals = block_sums<kWarp>(sums, lanes);
+template <class Real>
+__global__ void add_tiles(const double* partials, int64_t tiles, Layer<Real> layer, int lanes) {
+  const int64_t channels = layer.statistics.size[3],
+                c = int64_t{blockIdx.x} * lanes + threadIdx.x % lanes;
+  auto sum_over_tiles = [&](const auto& term) {
+    double own[1] = {};
+    for (int64_t tile = threadIdx.x / lanes; tile < tiles && c < channels;
+         tile += blockDim.x / lanes) {
+      own[0] += term(partials + 3 * tile * channels + c);
+    }
+    return block_sums<kWarp>(own, lanes)[threadIdx.x % lanes];
+  };
+  const double sum = sum_over_tiles([](const double* tile) { return tile[0]; });
+  const double products = sum_over_tiles([&](const double* tile) {
+    if (layer.sums.data) return tile[channels];
+    // Moving a tile's squares to the mean of all adds the square of the distance.
+    const double count = tile[2 * channels], distance = tile[0] / count - sum / layer.count;
+    return count > 0 ? tile[channels] + count * distance * distance : 0;
+  });
   if (threadIdx.x >= lanes || c >= channels) return;
-  const double sum = totals[threadIdx.x], products = totals[lanes + threadIdx.x];
   double &mean = layer.statistics(0, 0, 0, c), &variance = layer.statistics(0, 0, 1, c);
   if (layer.sums.data) {
-    const double lost = mean - acc_t<T>(mean);
+    const double lost = mean - Real(mean);
     layer.sums(0, 0, 0, c) = sum;
     layer.sums(0, 0, 1, c) = layer.count ? (products - lost * sum) / sqrt(variance + layer.eps) : 0;
   } else if (layer.count == 0) {
     mean = 0, variance = 0;
   } else {
-    const double spread = (products - sum * sum / layer.count) / layer.count;
-    mean = acc_t<T>(x(0, c, 0, 0)) + sum / layer.count, variance = spread < 0 ? 0 : spread;
+    mean = sum / layer.count, variance = products < 0 ? 0 : products / layer.count;
   }
 }
 
@@ -272,8 +278,8 @@ void launch(View<const T> x, const T* grad_y, T* out, View<double> partials, Lay
       add_up_forward<<<down * across, threads, 0, stream>>>(x.data, partials.data, tiles);
     }
     const int channels = lanes_for(x.size[1]);
-    add_tiles<T><<<ceil_div(x.size[1], channels), threads_for(down * channels), 0, stream>>>(
-        x, partials.data, down, layer, channels);
+    add_tiles<<<ceil_div(x.size[1], channels), threads_for(down * channels), 0, stream>>>(
+        partials.data, down, layer, channels);
   }
   if (out && items > 0) {
     const auto tiles = cut(INT32_MAX / across);

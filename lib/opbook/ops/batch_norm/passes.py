@@ -64,7 +64,7 @@ def run_stages(
         images = [t if t is None else dense(t, layout) for t in given]
         if adds_up:
             tiles = min(count_of(x) // _MIN_TILE + 1, _MAX_TILES)
-            partials = x.new_empty(tiles, 2, channels, dtype=torch.float64)
+            partials = x.new_empty(tiles, 3, channels, dtype=torch.float64)
     options = float(eps), grad_y is not None, adds_up, has_relu, is_training
     KERNELS.run("normalize", *images, *parameters, *tables, partials, *options)
     if given[2] is not None and images[2] is not given[2]:

@@ -52,11 +52,7 @@ def _checked(
     _checks.result_shape(*shape)
     if bias is not None:
         _checks.floating_tensor("bias", bias, shape=(filters,))
-    return (
-        window,
-        shape,
-        all(t is None or (t.dtype == x.dtype and t.device == x.device) for t in (weight, bias)),
-    )
+    return window, shape, _checks.are_alike(x, weight, bias)
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

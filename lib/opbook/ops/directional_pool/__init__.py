@@ -8,6 +8,7 @@ from torch import Tensor
 from opbook._torch_private import is_tracing
 from opbook.ops import _checks, _registry
 from opbook.ops._backend import current_backend
+from opbook.ops._tensors import empty_like
 from opbook.ops.directional_pool import passes, reference
 from opbook.ops.directional_pool.directions import check_pool
 
@@ -41,16 +42,24 @@ def directional_pool(
     tensor([[1., 3.],
             [2., 3.]])
     """
+    if not _checked(x, guide, direction, mode) and guide is not None:
+        x, guide = _checks.alike(x=x, guide=guide)
+    if (backend := current_backend()) == "reference":
+        return reference.directional_pool(x, guide, direction, mode)
+    if _registry.only_runs(x, guide):
+        return passes.pool(x, guide, direction, mode, empty_like(x), None)
+    return _pool(x, guide, direction, mode, backend)
+
+
+@_checks.remembered
+def _checked(x: Tensor, guide: Tensor | None, direction: str, mode: str) -> bool:
+    """Return whether the tensors share a dtype and a device."""
     check_pool(direction, mode)
     _checks.floating_tensor("x", x, min_rank=2)
     if guide is not None:
         _checks.floating_tensor("guide", guide)
-        x, guide = _checks.alike(x=x, guide=guide)
         _checks.broadcasts_to("guide", guide, "x", x)
-    backend = current_backend()
-    if backend == "reference":
-        return reference.directional_pool(x, guide, direction, mode)
-    return _pool(x, guide, direction, mode, backend)
+    return _checks.are_alike(x, guide)
 
 
 def _pool(x: Tensor, guide: Tensor | None, direction: str, mode: str, backend: str) -> Tensor:

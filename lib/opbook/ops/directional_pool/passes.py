@@ -57,16 +57,21 @@ def forward(
 ) -> tuple[Tensor, Tensor]:
     check_pool(direction, mode)
     y, winners = allocate_forward(x, keep_winners)
-    kept = winners if keep_winners else None
+    return pool(x, guide, direction, mode, y, winners if keep_winners else None), winners
+
+
+def pool(
+    x: Tensor, guide: Tensor | None, direction: str, mode: str, y: Tensor, winners: Tensor | None
+) -> Tensor:
     if mode == "mean":
         _sweep("mean_forward", direction, x, x, guide, y)
     elif mode == "select":
-        _sweep("select_forward", direction, x, x, guide, y, kept)
+        _sweep("select_forward", direction, x, x, guide, y, winners)
     elif guide is None:
-        _sweep("max_forward", direction, x, x, y, kept)
+        _sweep("max_forward", direction, x, x, y, winners)
     else:
-        _sweep("guided_max_forward", direction, x, x, guide, y, kept)
-    return y, winners
+        _sweep("guided_max_forward", direction, x, x, guide, y, winners)
+    return y
 
 
 def allocate_backward(

@@ -30,7 +30,7 @@ inline std::vector<Span> cut(Direction direction, int64_t rows, int64_t columns,
   };
   int64_t height = 1;  // small patches are the quicker, unless much of their last burst overlaps
   for (int64_t taller = 2; joins_rows && taller * columns <= kPatchCells; ++taller) {
-    const bool saves = 1.15 * bursts_a_row(taller) < bursts_a_row(height);
+    const bool saves = 1.05 * bursts_a_row(taller) < bursts_a_row(height);
     if (saves || height * columns < 3 * kPatchCells / 8) height = taller;
   }
   std::vector<Span> patches;
