@@ -101,10 +101,14 @@ def _with_parameters(layer: Any) -> Function:
 
 
 def depthwise(
-    shape: Sequence[int], device: torch.device, kernel: int = 3, stride: int = 1
+    shape: Sequence[int], device: torch.device, kernel: int = 3, stride: int = 1, dilation: int = 1
 ) -> Contest:
     shapes = shape, (shape[1], 1, kernel, kernel), shape[1:2]
-    window: dict[str, Any] = {"stride": stride, "padding": kernel // 2}
+    window: dict[str, Any] = {
+        "stride": stride,
+        "padding": kernel // 2 * dilation,
+        "dilation": dilation,
+    }
     ours, plain = (
         partial(ops.conv2d_depthwise, **window),
         partial(F.conv2d, **window, groups=shape[1]),

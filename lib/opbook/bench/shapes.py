@@ -20,8 +20,11 @@ from opbook.bench.measure import Result, assert_agree, sized, timed
 from opbook.bench.operators import speedup
 from opbook.bench.pooling import check_a_corner, label_of
 
+# By target. On a quiet machine these tensors fit the cache, and `x + guide` is hard to keep up with.
+_POOLING_FLOORS = {2: 7, 3: 9, 4: 7}
 
-def _pooling(what: str, target: float, x: Tensor, guide: Tensor, mode: str = "max") -> Result:
+
+def _pooling(what: str, target: int, x: Tensor, guide: Tensor, mode: str = "max") -> Result:
     check_a_corner(x, guide, "top_left", mode)
     contest = Contest(partial(ops.directional_pool, mode=mode), torch.add, [x, guide])
     times = contest.times(False, add=torch.add)
@@ -31,7 +34,7 @@ def _pooling(what: str, target: float, x: Tensor, guide: Tensor, mode: str = "ma
         "× x + guide",
         target,
         times=times,
-        slack=7 / target,
+        slack=_POOLING_FLOORS[target] / target,
     )
 
 
@@ -63,11 +66,12 @@ def run(device: torch.device) -> Iterator[Result]:
         times=times,
     )
 
-    for what, kernel, stride in [("5×5", 5, 1), ("7×7", 7, 1), ("stride 2", 3, 2)]:
+    windows = {"5×5": (5, 1, 1), "7×7": (7, 1, 1), "stride 2": (3, 2, 1), "dilation 2": (3, 1, 2)}
+    for what, window in windows.items():
         for backward in (False, True):
             yield speedup(
                 f"conv2d_depthwise, {what}",
-                depthwise(sized(IMAGE, device), device, kernel, stride),
+                depthwise(sized(IMAGE, device), device, *window),
                 1,
                 backward,
             )

@@ -145,7 +145,7 @@ struct Stages {
     const int64_t x_pitch = x.stride[2], grad_pitch = grad_y.stride[2], out_pitch = out.stride[2];
     const bool has_relu = layer.has_relu, is_training = layer.is_training;
     along_row<V>(x.size[3], is_dense, [&]<int known>(int64_t at) OPBOOK_FLAT {
-      const Channel<V> channel = lanes_at(at);
+      const Channel<V>& channel = lanes_at(at);
       for (int64_t i = 0; i < rows; ++i) {
         fetch(at * rows + i * kLanes<V>);
         const V value = xs.moved_by(i * x_pitch).template get<known>(at);
