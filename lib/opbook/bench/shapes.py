@@ -20,7 +20,7 @@ from opbook.bench.measure import Result, assert_agree, sized, timed
 from opbook.bench.operators import speedup
 from opbook.bench.pooling import check_a_corner, label_of
 
-# By target. On a quiet machine these tensors fit the cache, and `x + guide` is hard to keep up with.
+# By target. Where these tensors fit the cache, `x + guide` is hard to keep up with.
 _POOLING_FLOORS = {2: 7, 3: 9, 4: 7}
 
 

@@ -168,12 +168,12 @@ struct Stages {
     auto start = [&](const Tensor& tensor) {
       return tensor.elements<Format>() + tensor.offset(at) + elements;
     };
-    return [x = start(x), grad_y = start(grad_y), out = start(out.data ? out : x)](int64_t element)
-               OPBOOK_FLAT {
-                 if (inputs) __builtin_prefetch(x + element, 0, level);
-                 if (inputs && is_backward) __builtin_prefetch(grad_y + element, 0, level);
-                 if (output) __builtin_prefetch(out + element, 0, level);
-               };
+    return [x = start(x), grad_y = start(is_backward ? grad_y : x),
+            out = start(out.data ? out : x)](int64_t element) OPBOOK_FLAT {
+      if (inputs) __builtin_prefetch(x + element, 0, level);
+      if (inputs && is_backward) __builtin_prefetch(grad_y + element, 0, level);
+      if (output) __builtin_prefetch(out + element, 0, level);
+    };
   }
 
   // A vector takes neighbouring cells, and a thread whole channels. It runs both stages on a
