@@ -241,7 +241,7 @@ def test_bad_sizes_are_named():
         DenseNet(block_config=(1.5,))
 
 
-def test_a_block_measures_each_feature_map_once_and_launches_in_step_with_its_depth():
+def test_a_simulated_block_measures_each_feature_map_once_and_launches_in_step_with_depth():
     block, x = opbook.nn.DenseBlock(5, 4, 2), torch.randn(2, 4, 3, 3, requires_grad=True)
     with opbook.backend("sim"), opbook.profile(registers=False) as profile:
         y = block(x)
