@@ -76,7 +76,7 @@ def define(
         tensors = tensors_in(arguments)
         if any(t is not None and unpack_dual(t).tangent is not None for t in tensors):
             raise NotImplementedError(f"{title} has no forward-mode derivatives. {_USE_REFERENCE}")
-        if _needs_gradient(tensors):
+        if needs_gradient(tensors):
             return recorded(keys, arguments)
         return below_autograd(operator, keys, *arguments)
 
@@ -84,7 +84,7 @@ def define(
         # The dispatcher takes longer to reach a Python kernel than a small kernel takes to run.
         if not is_plain_call(tensors := tensors_in(arguments)):
             return operator(*arguments)
-        if _needs_gradient(tensors) and not is_below_autograd():
+        if needs_gradient(tensors) and not is_below_autograd():
             return recorded(None, arguments)
         return body(*arguments)
 
@@ -99,10 +99,10 @@ def wanted(*tensors: Tensor | None) -> list[bool]:
 
 def only_runs(*tensors: Tensor | None) -> bool:
     """Whether a call would do nothing with these but run its body."""
-    return is_plain_call(tensors) and not _needs_gradient(tensors)
+    return is_plain_call(tensors) and not needs_gradient(tensors)
 
 
-def _needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
+def needs_gradient(tensors: Sequence[Tensor | None]) -> bool:
     for tensor in tensors:
         if tensor is not None and tensor.requires_grad:
             return torch.is_grad_enabled()

@@ -96,7 +96,8 @@ struct Stages {
   // Lane i is for channel `first + i * step`, whose first element lies at `stride` times that.
   Adder adder(int64_t first, int step, int64_t stride) const {
     Adder adder = {};
-    for (int lane = 0, c = first; lane < kLanes<Doubles> && c < layer.channels; ++lane, c += step) {
+    for (int64_t lane = 0, c = first; lane < kLanes<Doubles> && c < layer.channels;
+         ++lane, c += step) {
       adder.centre[lane] = is_backward   ? layer.mean(c)
                            : layer.count ? get<Format>(x.elements<Format>() + c * stride)
                                          : 0;
@@ -164,15 +165,14 @@ struct Stages {
   // asks for an element of the inputs, or of the output, counted from `at`.
   template <bool inputs, bool output, bool is_near = false>
   OPBOOK_INLINE auto ahead(Position at, int64_t elements = 0) const {
-    constexpr int level = is_near ? 3 : 2;  // the first-level cache, or the second
     auto start = [&](const Tensor& tensor) {
       return tensor.elements<Format>() + tensor.offset(at) + elements;
     };
     return [x = start(x), grad_y = start(is_backward ? grad_y : x),
             out = start(out.data ? out : x)](int64_t element) OPBOOK_FLAT {
-      if (inputs) __builtin_prefetch(x + element, 0, level);
-      if (inputs && is_backward) __builtin_prefetch(grad_y + element, 0, level);
-      if (output) __builtin_prefetch(out + element, 0, level);
+      if (inputs) prefetch<is_near>(x + element);
+      if (inputs && is_backward) prefetch<is_near>(grad_y + element);
+      if (output) prefetch<is_near>(out + element);
     };
   }
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from opbook.ops._backend import current_backend
-from opbook.ops._registry import wanted
+from opbook.ops._registry import needs_gradient, wanted
 from opbook.ops.batch_norm import BACKWARD, FORWARD, MEASURE, parameter_gradients, reference
 from opbook.ops.batch_norm.passes import count_of, new_table
 
@@ -117,6 +117,6 @@ def joined_batch_norm(
         outputs = [reference.normalize(*s, _floored(statistics, floor), eps) for s in shards]
         return outputs, statistics.detach(), sum(count for (count,) in notes)
     tensors = [tensor for shard in shards for tensor in shard]
-    has_graph = torch.is_grad_enabled() and any(wanted(*tensors))
+    has_graph = needs_gradient(tensors)
     total, statistics, *outputs = _Joined.apply(others, eps, floor, has_graph, *tensors)
     return outputs, statistics, total

@@ -11,10 +11,15 @@ struct Job {
   Tensor x, weight, y, bias;
   Window window;
 
+  // Taps are numbered along the window's rows. Where those adjoin, no division is needed.
+  OPBOOK_INLINE Position place_of(int64_t filter, int64_t tap) const {
+    if (rows_adjoin(weight)) return {filter, 0, 0, tap};
+    return {filter, 0, tap / weight.size[3], tap % weight.size[3]};
+  }
+
   template <class Format>
   OPBOOK_INLINE RealOf<Format> tap(int64_t filter, int64_t number) const {
-    if (rows_adjoin(weight)) return get<Format>(weight, {filter, 0, 0, number});
-    return get<Format>(weight, {filter, 0, number / weight.size[3], number % weight.size[3]});
+    return get<Format>(weight, place_of(filter, number));
   }
 
   template <class Format>

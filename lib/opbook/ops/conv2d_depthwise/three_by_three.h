@@ -71,76 +71,74 @@ template <class Format>
 void apply(const Job& job, bool is_backward) {
   using V = VectorFor<Format>;
   const Tensor &from = is_backward ? job.y : job.x, &to = is_backward ? job.x : job.y;
-  parallel_for(to.size[0] * to.size[1], grain_for(to.size[2] * to.size[3]),
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t plane = begin; plane < end; ++plane) {
-                   const int64_t c = plane % to.size[1], pitch = to.stride[2];
-                   V taps[9];
-                   unrolled<9>([&](int tap) OPBOOK_FLAT {
-                     taps[tap] = splat<V>(job.tap<Format>(c, is_backward ? 8 - tap : tap));
-                   });
-                   const V bias = splat<V>(job.bias_of<Format>(c));
-                   auto plus_row = [&](V sum, int a, Inputs<V> in) OPBOOK_FLAT {
-                     return sum + taps[3 * a] * in.left + taps[3 * a + 1] * in.centre +
-                            taps[3 * a + 2] * in.right;
-                   };
-                   auto* const out = to.elements<Format>() + to.plane_offset(plane);
-                   for_each_column<Format>(
-                       from, to, plane,
-                       [&](auto read, int64_t top, int64_t bottom, int64_t j, int) OPBOOK_FLAT {
-                         // Each row of inputs finishes one output, adds to the next, and starts a
-                         // third.
-                         const Inputs<V> first = read(top);
-                         V own = plus_row(plus_row(bias, 0, read(top - 1)), 1, first),
-                           next = plus_row(bias, 0, first);
-                         for (int64_t i = top; i < bottom; ++i) {
-                           const Inputs<V> below = read(i + 1);
-                           store<Format>(out + i * pitch + j, plus_row(own, 2, below));
-                           own = plus_row(next, 1, below), next = plus_row(bias, 0, below);
-                         }
-                       });
-                 }
-               });
+  const int64_t grain = grain_for(to.size[2] * to.size[3]);
+  parallel_for(to.size[0] * to.size[1], grain, [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      const int64_t c = plane % to.size[1], pitch = to.stride[2];
+      V taps[9];
+      unrolled<9>([&](int tap) OPBOOK_FLAT {
+        taps[tap] = splat<V>(job.tap<Format>(c, is_backward ? 8 - tap : tap));
+      });
+      const V bias = splat<V>(job.bias_of<Format>(c));
+      auto plus_row = [&](V sum, int a, Inputs<V> in) OPBOOK_FLAT {
+        return sum + taps[3 * a] * in.left + taps[3 * a + 1] * in.centre +
+               taps[3 * a + 2] * in.right;
+      };
+      auto* const out = to.elements<Format>() + to.plane_offset(plane);
+      for_each_column<Format>(
+          from, to, plane, [&](auto read, int64_t top, int64_t bottom, int64_t j, int) OPBOOK_FLAT {
+            // Each row of inputs finishes one output, adds to the next, and starts a third.
+            const Inputs<V> first = read(top);
+            V own = plus_row(plus_row(bias, 0, read(top - 1)), 1, first),
+              next = plus_row(bias, 0, first);
+            for (int64_t i = top; i < bottom; ++i) {
+              const Inputs<V> below = read(i + 1);
+              store<Format>(out + i * pitch + j, plus_row(own, 2, below));
+              own = plus_row(next, 1, below), next = plus_row(bias, 0, below);
+            }
+          });
+    }
+  });
 }
 
 template <class Format>
 void sum_each_sample(const SumsJob& job) {
   using V = VectorFor<Format>;
   const Tensor& y = job.y;
-  parallel_for(
-      y.size[0] * y.size[1], grain_for(y.size[2] * y.size[3]), [&](int64_t begin, int64_t end) {
-        for (int64_t plane = begin; plane < end; ++plane) {
-          const auto* const upstream = y.elements<Format>() + y.plane_offset(plane);
-          const int64_t pitch = y.stride[2];
-          Vector<double, kLanes<V>> totals[10] = {};
-          for_each_column<Format>(
-              job.x, y, plane,
-              [&](auto read, int64_t top, int64_t bottom, int64_t j, int repeated) OPBOOK_FLAT {
-                // Here too a row of inputs meets three rows of outputs.
-                V sums[10] = {}, above = {}, own = {};
-                for (int64_t i = top - 1; i <= bottom; ++i) {
-                  const V below =
-                      i + 1 < bottom ? load<Format, V>(upstream + (i + 1) * pitch + j) : V{};
-                  const Inputs<V> in = read(i);
-                  const V gradients[] = {below, own, above};
-                  unrolled<3>([&](int a) OPBOOK_FLAT {
-                    if (uint64_t(i + 1 - a - top) >= uint64_t(bottom - top)) return;
-                    sums[3 * a] += gradients[a] * in.left;
-                    sums[3 * a + 1] += gradients[a] * in.centre;
-                    sums[3 * a + 2] += gradients[a] * in.right;
-                  });
-                  sums[9] += below, above = own, own = below;
-                }
-                const auto is_new = lane_numbers<V>() >= splat<V>(repeated);
-                unrolled<10>([&](int at) OPBOOK_FLAT {
-                  totals[at] += convert<double>(is_new ? sums[at] : V{});
-                });
+  const int64_t grain = grain_for(y.size[2] * y.size[3]);
+  parallel_for(y.size[0] * y.size[1], grain, [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      const auto* const upstream = y.elements<Format>() + y.plane_offset(plane);
+      const int64_t pitch = y.stride[2];
+      Vector<double, kLanes<V>> totals[10] = {};
+      for_each_column<Format>(
+          job.x, y, plane,
+          [&](auto read, int64_t top, int64_t bottom, int64_t j, int repeated) OPBOOK_FLAT {
+            // Here too a row of inputs meets three rows of outputs.
+            V sums[10] = {}, above = {}, own = {};
+            for (int64_t i = top - 1; i <= bottom; ++i) {
+              const V below =
+                  i + 1 < bottom ? load<Format, V>(upstream + (i + 1) * pitch + j) : V{};
+              const Inputs<V> in = read(i);
+              const V gradients[] = {below, own, above};
+              unrolled<3>([&](int a) OPBOOK_FLAT {
+                if (uint64_t(i + 1 - a - top) >= uint64_t(bottom - top)) return;
+                sums[3 * a] += gradients[a] * in.left;
+                sums[3 * a + 1] += gradients[a] * in.centre;
+                sums[3 * a + 2] += gradients[a] * in.right;
               });
-          auto* partial = static_cast<RealOf<Format>*>(job.partials.data) +
-                          job.partial_offset(plane / y.size[1], plane % y.size[1]);
-          for (int at = 0; at < 10; ++at) partial[at] = sum_of_lanes(totals[at]);
-        }
-      });
+              sums[9] += below, above = own, own = below;
+            }
+            const auto is_new = lane_numbers<V>() >= splat<V>(repeated);
+            unrolled<10>([&](int at) OPBOOK_FLAT {
+              totals[at] += convert<double>(is_new ? sums[at] : V{});
+            });
+          });
+      auto* partial = static_cast<RealOf<Format>*>(job.partials.data) +
+                      job.partial_offset(plane / y.size[1], plane % y.size[1]);
+      for (int at = 0; at < 10; ++at) partial[at] = sum_of_lanes(totals[at]);
+    }
+  });
 }
 
 }  // namespace opbook::depthwise::three_by_three

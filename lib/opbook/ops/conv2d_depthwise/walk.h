@@ -37,7 +37,7 @@ class Walk {
   // Returns the last row of the input that this row of the output reads.
   int64_t move_to(int64_t n, int64_t i) {
     const Tensor& from = stencil_.from;
-    row_ = static_cast<Bits*>(stencil_.to.data) + stencil_.to.offset({n, 0, i, 0});
+    row_ = stencil_.to.elements<Format>() + stencil_.to.offset({n, 0, i, 0});
     terms_.clear();
     int64_t first = 0, last_row = 0;
     for (const Run& down : stencil_.down.runs) {
@@ -47,7 +47,7 @@ class Walk {
             const int64_t row = down.source + (number - down.begin) * stencil_.down.step;
             last_row = std::max(last_row, row);
             const Strip<Format> strip{
-                static_cast<Bits*>(from.data) + from.offset({n, 0, row, across.source}),
+                from.elements<Format>() + from.offset({n, 0, row, across.source}),
                 stencil_.across.step * from.stride[3], across.end - across.begin, -across.begin};
             terms_.push_back({strip, first, std::ssize(across.taps)});
           }
@@ -67,8 +67,7 @@ class Walk {
     for (int64_t vector = 0; vector < vectors; ++vector) {
       const int64_t c = first + first_channel(vector);
       for (int64_t tap : taps_) {
-        const Position at{0, 0, tap / job.weight.size[3], tap % job.weight.size[3]};
-        weights_.push_back(Line<Stored>(by_filter, job.weight.offset(at)).get(c));
+        weights_.push_back(Line<Stored>(by_filter, job.weight.offset(job.place_of(0, tap))).get(c));
       }
       weights_.push_back(job.bias.data ? Line<Stored>(job.bias, 0).get(c) : V{});
     }

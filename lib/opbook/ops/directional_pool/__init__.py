@@ -63,7 +63,7 @@ def _checked(x: Tensor, guide: Tensor | None, direction: str, mode: str) -> bool
 
 
 def _pool(x: Tensor, guide: Tensor | None, direction: str, mode: str, backend: str) -> Tensor:
-    trains = torch.is_grad_enabled() and any(_registry.wanted(x, guide))
+    trains = _registry.needs_gradient([x, guide])
     # `torch.jit.trace` wants one graph with gradients and without. Backward finds the winners then.
     keeps_winners = trains and mode != "mean" and not is_tracing()
     y: Tensor = _FORWARD(x, guide, direction, mode, keeps_winners, backend)[0]

@@ -112,8 +112,8 @@ OPBOOK_INLINE V slope_of(V x, V g, V best) {
   return (best == x) | (x != x) | masks ? V{} : gap;
 }
 
-// Replays forward to find that slope. That costs a sweep, but keeps nothing
-// in memory, and is exact where a saved y would have been rounded to half precision.
+// Replays forward to find that slope. That costs a sweep, but keeps nothing in memory, and is exact
+// where a saved y would have been rounded to half precision.
 template <class V>
 struct MaxSlope {
   using In = typename GuidedMax<V>::In;

@@ -20,8 +20,8 @@ struct Job {
   int inputs;
 };
 
-constexpr int64_t kPatchCells =
-    8192 / kVectorBytes;  // so that two patches fit the first-level cache
+// Two patches fit the first-level cache.
+constexpr int64_t kPatchCells = 8192 / kVectorBytes;
 
 // Cuts a plane into patches, in the order of the sweep: a few whole rows, or pieces of one.
 inline std::vector<Span> cut(Direction direction, int64_t rows, int64_t columns, bool joins_rows) {

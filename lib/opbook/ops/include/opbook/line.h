@@ -82,7 +82,7 @@ class Line {
   // The last axis of `tensor`, from the element at `offset`.
   OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset) : Line(tensor, offset, tensor.size[3]) {}
   OPBOOK_INLINE Line(const Tensor& tensor, int64_t offset, int64_t length)
-      : data_(static_cast<Bits*>(tensor.data) + offset), step_(tensor.stride[3]), length_(length) {}
+      : data_(tensor.elements<Format>() + offset), step_(tensor.stride[3]), length_(length) {}
   Line() = default;
 
   int64_t step() const { return step_; }

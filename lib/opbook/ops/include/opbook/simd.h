@@ -23,8 +23,12 @@ constexpr int kVectorBytes = 16;
 
 constexpr int kCacheLine = 64;
 
-// Asks for a line to be brought to the second-level cache. Any address will do.
-OPBOOK_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+// Asks for a line to be brought to the second-level cache, or to the first if it `is_near`. Any
+// address will do.
+template <bool is_near = false>
+OPBOOK_INLINE void prefetch(const void* address) {
+  __builtin_prefetch(address, 0, is_near ? 3 : 2);
+}
 
 template <class T, int Lanes>
 struct VectorOf {
@@ -135,13 +139,14 @@ constexpr int unzipped(int lane, int) {
 // Each is one instruction on every CPU.
 template <class V, int round = 1>
 OPBOOK_INLINE void transpose(V* rows) {
-  constexpr int block = 16 / sizeof(Element<V>),
-                distance = round < block ? block / 2 / round : round;
+  constexpr int block = 16 / sizeof(Element<V>);
+  constexpr bool zips = round < block;
+  constexpr int distance = zips ? block / 2 / round : round;
   unrolled<kLanes<V>>([&](int row) OPBOOK_FLAT {
     if (row & distance) return;
     const V a = rows[row], b = rows[row + distance];
-    rows[row] = rearrange < round<block ? zipped<block, 0> : unzipped<block, 0>>(a, b);
-    rows[row + distance] = rearrange < round<block ? zipped<block, 1> : unzipped<block, 1>>(a, b);
+    rows[row] = rearrange<zips ? zipped<block, 0> : unzipped<block, 0>>(a, b);
+    rows[row + distance] = rearrange<zips ? zipped<block, 1> : unzipped<block, 1>>(a, b);
   });
   if constexpr (2 * round < kLanes<V>) transpose<V, 2 * round>(rows);
 }
